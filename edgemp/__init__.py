@@ -1,0 +1,38 @@
+"""Single-shot MC dropout uncertainty for trained MLPs.
+
+The names in `__all__` are the public interface. Submodules are internal.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from edgemp.bundle import Bundle, load
+from edgemp.errors import EdgempError
+from edgemp.status import Status
+
+__all__ = ["Bundle", "EdgempError", "Predictor", "Status", "audit", "calibrate", "compile", "emit_c", "freeze", "load"]
+
+# Imported on first use, so that a robot that only predicts loads nothing but NumPy and Numba.
+_HOMES = {
+    "Predictor": "predictor",
+    "compile": "predictor",
+    "emit_c": "emit",
+    "freeze": "importers",
+    "audit": "trust",
+    "calibrate": "trust",
+}
+
+if TYPE_CHECKING:
+    from edgemp.emit import emit_c
+    from edgemp.importers import freeze
+    from edgemp.predictor import Predictor, compile
+    from edgemp.trust import audit, calibrate
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'edgemp' has no attribute {name!r}")
+        return getattr(import_module(f"edgemp.{_HOMES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return __all__

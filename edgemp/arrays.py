@@ -1,0 +1,50 @@
+"""Array types, and the conversion of whatever users pass as numbers."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgemp.errors import EdgempError
+
+Float32 = NDArray[np.float32]
+Float64 = NDArray[np.float64]
+
+
+def as_float32(values: Any, what: str) -> Float32:
+    """A C-ordered array from an array, a list or a CPU tensor. Values too large for float32 become infinite."""
+    try:
+        if hasattr(values, "detach"):  # a tensor, which may need gradients or have a type that NumPy lacks
+            values = (values.float() if values.is_floating_point() else values).detach().numpy()
+        array = np.asarray(values)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise EdgempError(f"{what} must be an array, a list or a CPU tensor of real numbers: {error}") from error
+    if array.dtype.kind not in "fiub":
+        raise EdgempError(f"{what} must hold real numbers, not {array.dtype.name} values.")
+    if array.dtype == np.float32:
+        return np.asarray(array, order="C")
+    with np.errstate(over="ignore"):
+        return array.astype(np.float32, order="C")
+
+
+def as_rows(values: Any, width: int, what: str) -> Float32:
+    """Finite rows of shape (n, width), n >= 1. A vector is one row or, for a width of 1, one column."""
+    array = as_float32(values, what)
+    rows = array.reshape(-1, width) if array.ndim == 1 and width in (1, len(array)) else array
+    if rows.ndim != 2 or rows.shape[1] != width or not len(rows):
+        raise EdgempError(f"{what} has shape {array.shape}, but one or more rows of {width} values are needed.")
+    if not np.isfinite(rows).all():
+        row, column = np.argwhere(~np.isfinite(rows))[0]
+        raise EdgempError(f"{what}[{row}, {column}] is {rows[row, column]} in float32. Remove or repair that row.")
+    return rows
+
+
+def frozen_array(values: Any, what: str, shape: tuple[int, ...] | None = None) -> Float32:
+    """A finite, read-only copy, for an immutable object to keep."""
+    array = as_float32(values, what).copy()
+    if shape is not None and array.shape != shape:
+        raise EdgempError(f"{what} has shape {array.shape}, but {shape} is needed.")
+    if not np.isfinite(array).all():
+        raise EdgempError(f"{what} holds values that are not finite in float32. Find where they came from.")
+    array.flags.writeable = False
+    return array

@@ -1,0 +1,60 @@
+"""What `calibrate` adds to a bundle."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+
+from edgemp.arrays import Float32, frozen_array
+from edgemp.errors import EdgempError
+from edgemp.methods import METHODS
+
+CALIBRATED_METHODS = tuple(method for method in METHODS if method != "plain")
+
+
+@dataclass(frozen=True, eq=False)
+class MethodFit:
+    """One value per output. variance = variance_scale * dropout's share + noise_variance + a head + sensor noise."""
+
+    variance_scale: Float32
+    noise_variance: Float32
+    conformal_factor: Float32
+    """mean +- conformal_factor * std covers the requested share of the targets."""
+    variance_limit: Float32
+    """A predictive variance above this sets `Status.VARIANCE_HIGH`."""
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            what = f"The calibration's {field.name}"
+            values = frozen_array(getattr(self, field.name), what, (len(self.variance_scale),))
+            if (values < 0).any():
+                raise EdgempError(f"{what} is negative.")
+            object.__setattr__(self, field.name, values)
+
+
+@dataclass(frozen=True, eq=False)
+class Calibration:
+    coverage: float
+    fits: Mapping[str, MethodFit]
+    input_low: Float32
+    input_high: Float32
+    """An input outside these bounds sets `Status.INPUT_OUT_OF_RANGE`."""
+    variance_heads: tuple[tuple[int, int], ...] = ()
+    """Pairs (output, head): the mean of output `head`, if positive, is added to the variance of `output`."""
+
+    def __post_init__(self) -> None:
+        for name in ("input_low", "input_high"):
+            values = frozen_array(getattr(self, name), f"The calibration's {name}", (len(self.input_low),))
+            object.__setattr__(self, name, values)
+        object.__setattr__(self, "variance_heads", tuple((int(a), int(b)) for a, b in self.variance_heads))
+        if not 0 < self.coverage < 1:
+            raise EdgempError(f"coverage is {self.coverage}, but must lie above 0 and below 1.")
+        if set(self.fits) != set(CALIBRATED_METHODS):
+            raise EdgempError(f"A calibration needs one fit for each of {', '.join(CALIBRATED_METHODS)}.")
+
+    def check_sizes(self, inputs: int, outputs: int) -> None:
+        if (
+            len(self.input_low) != inputs
+            or any(len(fit.variance_scale) != outputs for fit in self.fits.values())
+            or any(not 0 <= index < outputs for pair in self.variance_heads for index in pair)
+            or len(dict(self.variance_heads)) != len(self.variance_heads)
+        ):
+            raise EdgempError(f"The calibration does not fit a network of {inputs} inputs and {outputs} outputs.")

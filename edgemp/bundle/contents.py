@@ -1,0 +1,146 @@
+"""What a bundle holds, and how that maps to a document of JSON values and arrays."""
+
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any
+
+from edgemp import network as graph
+from edgemp.arrays import Float32, as_rows, frozen_array
+from edgemp.bundle import archive
+from edgemp.bundle.calibration import Calibration, MethodFit
+from edgemp.errors import EdgempError
+from edgemp.files import PathLike, write_atomically
+from edgemp.network import Network, Node
+
+MAX_NAME_LENGTH = 200
+MAX_TEST_ROWS = 256
+
+_OPERATIONS: dict[str, type[Node]] = {
+    "input": graph.Input,
+    "dense": graph.Dense,
+    "scale": graph.Scale,
+    "dropout": graph.Dropout,
+    "activation": graph.Activation,
+    "layer_norm": graph.LayerNorm,
+    "add": graph.Add,
+    "concat": graph.Concat,
+    "slice": graph.Slice,
+    "softmax": graph.Softmax,
+}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Bundle:
+    """A frozen model. `freeze` and `calibrate` make one, and `load` reads one."""
+
+    name: str
+    network: Network
+    test_inputs: Float32
+    test_outputs: Float32
+    """The source model's own outputs on `test_inputs`, with dropout off."""
+    input_names: tuple[str, ...] | None = None
+    output_names: tuple[str, ...] | None = None
+    input_variance: Float32 | None = None
+    """Sensor noise, for every call that gives none."""
+    calibration: Calibration | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str) or not 0 < len(self.name) <= MAX_NAME_LENGTH:
+            raise EdgempError(f"name must be text of 1 to {MAX_NAME_LENGTH} characters.")
+        rows = as_rows(self.test_inputs, self.inputs, "test_inputs")
+        if len(rows) > MAX_TEST_ROWS:
+            raise EdgempError(f"A bundle holds at most {MAX_TEST_ROWS} test rows, not {len(rows):,}.")
+        checked = {
+            "test_inputs": frozen_array(rows, "test_inputs"),
+            "test_outputs": frozen_array(self.test_outputs, "The model's output", (len(rows), self.outputs)),
+            "input_names": _checked_names(self.input_names, self.inputs, "input_names"),
+            "output_names": _checked_names(self.output_names, self.outputs, "output_names"),
+            "input_variance": _checked_variance(self.input_variance, self.inputs),
+        }
+        for field, value in checked.items():
+            object.__setattr__(self, field, value)
+        if self.calibration is not None:
+            self.calibration.check_sizes(self.inputs, self.outputs)
+
+    def __repr__(self) -> str:
+        return f"<Bundle {self.name!r}: {self.inputs} inputs, {self.outputs} outputs, SHA-256 {self.sha256[:12]}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The flat document spares pickle from recursing through a deep graph.
+        return _from_document, (_to_document(self),)
+
+    @property
+    def inputs(self) -> int:
+        return self.network.input.width
+
+    @property
+    def outputs(self) -> int:
+        return self.network.output.width
+
+    @cached_property
+    def sha256(self) -> str:
+        """Identifies everything in the bundle."""
+        return archive.digest(_to_document(self))
+
+    def save(self, path: PathLike) -> None:
+        """Write the bundle. The same bundle always gives the same bytes."""
+        write_atomically(path, archive.pack(_to_document(self)))
+
+
+def load(path: PathLike) -> Bundle:
+    """Read a bundle. It holds no code, and is refused if it is damaged or comes from a newer format."""
+    document = archive.read(path)
+    try:
+        return _from_document(document)
+    except (EdgempError, ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+        raise EdgempError(f"{path} is not a valid bundle. Freeze the model again. The fault: {error}") from error
+
+
+def _checked_names(names: Any, count: int, what: str) -> tuple[str, ...] | None:
+    if names is None:
+        return None
+    names = (names,) if isinstance(names, str) else tuple(names)
+    if len(names) != count or not all(isinstance(name, str) and name for name in names) or len(set(names)) != count:
+        raise EdgempError(f"{what} must be {count} different names, one for each value, not {list(names)}.")
+    return tuple(map(str, names))
+
+
+def _checked_variance(values: Any, count: int) -> Float32 | None:
+    if values is None:
+        return None
+    variance = frozen_array(values, "input_variance", (count,))
+    if (variance < 0).any():
+        raise EdgempError("input_variance has a negative value. Give each input's standard deviation, squared.")
+    return variance if variance.any() else None
+
+
+def _fields(instance: Any) -> dict[str, Any]:
+    return {field.name: getattr(instance, field.name) for field in fields(instance)}
+
+
+def _to_document(bundle: Bundle) -> archive.Document:
+    operations = {kind: name for name, kind in _OPERATIONS.items()}
+    positions = {node: position for position, node in enumerate(bundle.network.nodes)}
+    document = _fields(bundle)
+    document["network"] = [
+        _fields(node) | {"operation": operations[type(node)], "sources": [positions[source] for source in node.sources]}
+        for node in bundle.network.nodes
+    ]
+    if bundle.calibration is not None:
+        fits = {method: _fields(fit) for method, fit in bundle.calibration.fits.items()}
+        document["calibration"] = _fields(bundle.calibration) | {"fits": fits}
+    return document
+
+
+def _from_document(document: archive.Document) -> Bundle:
+    if len(document["network"]) > graph.MAX_NODES:
+        raise EdgempError(f"It has more than {graph.MAX_NODES:,} layers.")
+    nodes: dict[int, Node] = {}
+    for position, entry in enumerate(document["network"]):
+        arguments = entry | {"sources": tuple(nodes[source] for source in entry["sources"])}
+        nodes[position] = _OPERATIONS[arguments.pop("operation")](**arguments)
+    calibration = document["calibration"]
+    if calibration is not None:
+        fits = {method: MethodFit(**fit) for method, fit in calibration["fits"].items()}
+        calibration = Calibration(**calibration | {"fits": fits})
+    return Bundle(**document | {"network": Network(nodes[len(nodes) - 1]), "calibration": calibration})

@@ -1,0 +1,28 @@
+"""The `edgemp` command."""
+
+import signal
+import sys
+import warnings
+
+import typer
+
+from edgemp.cli.console import BAD_INPUT, messages
+from edgemp.errors import EdgempError
+
+app = typer.Typer(
+    help="Single-shot MC dropout uncertainty for trained MLPs.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+
+def main() -> None:
+    # Leaving through SystemExit lets scratch files and child processes be cleaned up.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    warnings.showwarning = lambda message, *_, **__: messages.print(f"warning: {message}", style="yellow")
+    try:
+        app(prog_name="edgemp")
+    except EdgempError as error:
+        messages.print(f"error: {error}", style="red")
+        sys.exit(BAD_INPUT)

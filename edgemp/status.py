@@ -1,0 +1,16 @@
+"""The status bits that every prediction returns, in Python and in C."""
+
+from enum import IntFlag
+
+
+class Status(IntFlag):
+    """A status of 0 means that the result can be used."""
+
+    NOT_FINITE = 1
+    """A non-finite input, or an overflow. Means are NaN and variances infinite."""
+    NO_UNCERTAINTY = 2
+    """Neither dropout nor sensor noise. Means are valid and variances infinite."""
+    INPUT_OUT_OF_RANGE = 4
+    """The input lies outside what a calibrated bundle saw."""
+    VARIANCE_HIGH = 8
+    """A variance is above a calibrated bundle's threshold."""
