@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
+from typing import Any
 
 from edgemp.arrays import Float32, frozen_array
 from edgemp.errors import EdgempError
 from edgemp.methods import METHODS
 
 CALIBRATED_METHODS = tuple(method for method in METHODS if method != "plain")
+DEFAULT_COVERAGE = 0.9
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +41,8 @@ class Calibration:
     """An input outside these bounds sets `Status.INPUT_OUT_OF_RANGE`."""
     variance_heads: tuple[tuple[int, int], ...] = ()
     """Pairs (output, head): the mean of output `head`, if positive, is added to the variance of `output`."""
+    held_out: Mapping[str, Any] | None = None
+    """A record, in JSON values, of the default method on `rows` rows that were not fitted: `before` and `after`."""
 
     def __post_init__(self) -> None:
         for name in ("input_low", "input_high"):
