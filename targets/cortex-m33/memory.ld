@@ -1,0 +1,6 @@
+MEMORY {
+    FLASH (rx) : ORIGIN = 0x10000000, LENGTH = 4M
+    RAM (rw) : ORIGIN = 0x38000000, LENGTH = 4M
+}
+STACK_BYTES = 16K;
+INCLUDE sections.ld
