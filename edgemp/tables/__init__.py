@@ -1,0 +1,66 @@
+"""Rows of numbers from the files that people have: `.npy`, and text tables however they were saved."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from edgemp.arrays import Float32, as_float32
+from edgemp.errors import EdgempError
+from edgemp.files import PathLike
+from edgemp.tables.text import text_blocks
+
+__all__ = ["read_table", "stream_table"]
+
+BLOCK_VALUES = 2**16
+
+
+def read_table(path: PathLike, width: int | None, names: Sequence[str] | None = None) -> Float32:
+    """Finite rows of shape (n, width), n >= 1. A header is matched against `names`. A width of None takes any."""
+    return np.concatenate([rows for rows, _ in stream_table(path, width, names)])
+
+
+def stream_table(
+    path: PathLike, width: int | None, names: Sequence[str] | None = None
+) -> Iterator[tuple[Float32, float]]:
+    """The same rows in blocks of bounded size, each with the share of the file that has been read."""
+    file = Path(path)
+    try:
+        if file.suffix.lower() in (".npy", ".npz"):
+            yield from _array_blocks(file, width)
+        else:
+            yield from text_blocks(file, width, names, BLOCK_VALUES)
+    except OSError as error:
+        raise EdgempError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    except EdgempError as error:
+        raise EdgempError(f"{path}: {error}") from None
+
+
+def _array_blocks(path: Path, width: int | None) -> Iterator[tuple[Float32, float]]:
+    array = _mapped(path, width)
+    count, step = len(array), max(1, BLOCK_VALUES // array.shape[1])
+    for start in range(0, count, step):
+        # Each block has its own mapping, because the pages of a single one would pile up in memory.
+        rows = as_float32(np.array(_mapped(path, width)[start : start + step]), "the array")
+        if not np.isfinite(rows).all():
+            row, column = np.argwhere(~np.isfinite(rows))[0]
+            raise EdgempError(
+                f"row {start + row + 1}, column {column + 1} is {rows[row, column]} in float32."
+                " Repair or remove that row."
+            )
+        yield rows, (start + len(rows)) / count
+
+
+def _mapped(path: Path, width: int | None) -> np.ndarray:
+    try:
+        array: np.ndarray = np.lib.format.open_memmap(path, mode="r")  # type: ignore[no-untyped-call]
+    except OSError:
+        raise
+    except Exception as error:  # NumPy's header parser raises several types on damaged bytes
+        raise EdgempError(f"it is not one NumPy array of numbers ({error}). Write it with numpy.save.") from error
+    rows = array
+    if array.ndim == 1 and array.size:
+        rows = array[:, None] if width == 1 else array[None]
+    if rows.ndim != 2 or not rows.size or width not in (None, rows.shape[1]):
+        raise EdgempError(f"its shape is {array.shape}, but one or more rows of {width or 'some'} values are needed.")
+    return rows
