@@ -1,0 +1,267 @@
+"""The operations that front ends report, turned into nodes."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from edgemp.activations import FUNCTIONS
+from edgemp.arrays import Float32, Float64, as_float32
+from edgemp.errors import EdgempError
+from edgemp.importers import refusals
+from edgemp.importers.formulas import Formula, recognised
+from edgemp.importers.refusals import Unsupported, refusal
+from edgemp.importers.sites import Site
+from edgemp.importers.wiring import CONSTANT, OTHER_ROW, Value, Wiring, runs
+from edgemp.network import Activation, Add, Dense, LayerNorm, Network, Node, Scale, Softmax
+
+Operand = Value | ArrayLike
+
+_MAX_PARAMETER_GROUPS = 64
+
+
+class Builder:
+    """Before each operation the front end sets `name`, for its nodes, and `place`, for its refusal."""
+
+    def __init__(self, width: int) -> None:
+        self.wiring = Wiring(width)
+        self.name = ""
+        self.place = ""
+
+    def refused(self, problem: Unsupported | EdgempError) -> int:
+        """The unit for the results of an operation that failed. An `EdgempError` already says where."""
+        return self.wiring.refused(problem if isinstance(problem, EdgempError) else refusal(self.place, problem))
+
+    def network(self, outputs: Sequence[Value]) -> Network:
+        numbers = np.concatenate([output.numbers.ravel() for output in outputs])
+        joined = Value(numbers, np.concatenate([output.units.ravel() for output in outputs]))
+        if joined.is_constant:
+            raise EdgempError("The model's output does not depend on its input. Keep forward() in tensor operations.")
+        try:
+            network = Network(self.wiring.vector(joined))
+        except Unsupported as problem:
+            raise refusal("the model's output", problem) from None
+        if formulas := network.every(Formula):
+            raise formulas[0].refusal
+        return network
+
+    # Element by element
+
+    def add(self, left: Operand, right: Operand) -> Value:
+        def make(a: Value, b: Value) -> Node:
+            a, b = (b, a) if a.is_constant else (a, b)
+            if b.is_constant:
+                return self._scaled(self.wiring.vector(a), 1, b.numbers)
+            return self._sum(self.wiring.vector(a), self.wiring.vector(b))
+
+        return self._pointwise(np.add, make, left, right)
+
+    def subtract(self, left: Operand, right: Operand) -> Value:
+        return self.add(left, self.multiply(right, -1))
+
+    def multiply(self, left: Operand, right: Operand) -> Value:
+        def make(a: Value, b: Value) -> Node:
+            a, b = (b, a) if a.is_constant else (a, b)
+            if b.is_constant:
+                return self._scaled(self.wiring.vector(a), b.numbers, 0)
+            return self._formula(np.multiply, refusals.PRODUCT, a, b)
+
+        return self._pointwise(np.multiply, make, left, right)
+
+    def divide(self, left: Operand, right: Operand) -> Value:
+        if Value.of(right).is_constant:
+            return self.multiply(left, self.formula(np.reciprocal, right))
+        return self.formula(np.divide, left, right, reason=refusals.PRODUCT)
+
+    def formula(self, function: Callable[..., Any], *operands: Operand, reason: str = refusals.UNSUPPORTED) -> Value:
+        """Arithmetic that is allowed only on constants, or as a step of a known layer."""
+        return self._pointwise(function, lambda *values: self._formula(function, reason, *values), *operands)
+
+    def activation(self, kind: str, x: Operand, *parameters: Operand) -> Value:
+        """Parameters may differ from unit to unit, as a clip to joint limits does."""
+
+        def make(group: Value, *settings: Value) -> Node:
+            values = tuple(float(constant(setting)[0]) for setting in settings)
+            return Activation(name=self.name, sources=(self.wiring.vector(group),), kind=kind, parameters=values)
+
+        return self._pointwise(FUNCTIONS[kind], make, x, *parameters, group_by=len(parameters))
+
+    def clip(self, x: Operand, low: Operand | None, high: Operand | None) -> Value:
+        bounds = (-math.inf if low is None else low, math.inf if high is None else high)
+        if not all(Value.of(bound).is_constant for bound in bounds):
+            raise Unsupported(f"it takes the larger or smaller of two uncertain values. {refusals.LEAVE_IT_OUT}")
+        return self.activation("clip", x, *bounds)
+
+    def maximum(self, left: Value, right: Value) -> Value:
+        return self.clip(right, left, None) if left.is_constant else self.clip(left, right, None)
+
+    def minimum(self, left: Value, right: Value) -> Value:
+        return self.clip(right, None, left) if left.is_constant else self.clip(left, None, right)
+
+    def elu(self, x: Value, alpha: float, scale: float = 1, input_scale: float = 1) -> Value:
+        """SELU and CELU too. `input_scale` acts on the negative side only."""
+        stretched = self.activation("elu", self.multiply(x, input_scale), alpha * input_scale)
+        return self.multiply(stretched, scale / input_scale)
+
+    def hard_sigmoid(self, x: Value, slope: float, offset: float) -> Value:
+        return self.clip(self.add(self.multiply(x, slope), offset), 0, 1)
+
+    def dropout(self, x: Value, rate: float) -> Value:
+        if rate and (x.units == CONSTANT).all(-1).any():
+            raise Unsupported(refusals.WEIGHT_DROPOUT)
+        return self._pointwise(np.positive, lambda row: Site.on(self.wiring.vector(row), self.name, rate), x)
+
+    def batch_norm(
+        self, x: Value, mean: Value, variance: Value, gain: Value | None, shift: Value | None, epsilon: float
+    ) -> Value:
+        along_channels = (-1, *[1] * (len(x.shape) - 2))
+        factor = self.formula(lambda spread: (spread + epsilon) ** -0.5, variance)
+        factor = factor if gain is None else self.multiply(factor, gain)
+        centred = self.subtract(x, mean.reshaped(*along_channels))
+        scaled = self.multiply(centred, factor.reshaped(*along_channels))
+        return scaled if shift is None else self.add(scaled, shift.reshaped(*along_channels))
+
+    # Row by row
+
+    def dense(self, x: Value, weight: Operand, bias: Operand | None = None) -> Value:
+        """x @ weight.T + bias"""
+        self.wiring.check_usable(Value.of(weight).units)
+        if not Value.of(weight).is_constant:
+            raise Unsupported(refusals.PRODUCT)
+        matrix = Value.of(weight).numbers
+        if matrix.ndim != 2:
+            raise Unsupported("its weights are a stack of matrices, as in an ensemble. Freeze one member at a time.")
+        weights, zeros = _finite(matrix), np.zeros(len(matrix), np.float32)
+        product = self._rowwise(x, lambda row: Dense(name=self.name, sources=(row,), weight=weights, bias=zeros))
+        return product if bias is None else self.add(product, bias)
+
+    def matmul(self, left: Value, right: Value) -> Value:
+        if left.is_constant:
+            return self.matmul(right.transposed(), left.transposed()).transposed()
+        if len(right.shape) == 1:
+            return self.dense(left, right.reshaped(1, -1)).reshaped(*left.shape[:-1])
+        return self.dense(left, right.transposed())
+
+    def total(self, x: Value, axes: Sequence[int] | None, keep_axes: bool, mean: bool = False) -> Value:
+        rank = len(x.shape)
+        summed = sorted(axis % rank for axis in axes or range(rank))
+        if rank > 1 and 0 in summed:
+            raise Unsupported(refusals.MIXES_ROWS)
+        count = math.prod(x.shape[axis] for axis in summed)
+        last = range(-len(summed), 0)
+        rows = Value(np.moveaxis(x.numbers, summed, last), np.moveaxis(x.units, summed, last)).reshaped(-1, count)
+        shape = [1 if axis in summed else size for axis, size in enumerate(x.shape) if keep_axes or axis not in summed]
+        return self.dense(rows, np.full((1, count), 1 / count if mean else 1)).reshaped(*shape)
+
+    def layer_norm(self, x: Value, axis: int, gain: Value | None, shift: Value | None, epsilon: float) -> Value:
+        """Normalise over `axis` and all later axes."""
+        shape = x.shape[axis:]
+        gains, shifts = (
+            _finite(np.broadcast_to(default if given is None else constant(given), shape).ravel())
+            for given, default in ((gain, 1.0), (shift, 0.0))
+        )
+
+        def make(row: Node) -> Node:
+            return LayerNorm(name=self.name, sources=(row,), gain=gains, shift=shifts, epsilon=epsilon)
+
+        return self._rowwise(x.reshaped(-1, len(gains)), make).reshaped(*x.shape)
+
+    def softmax(self, x: Value, axis: int, log: bool) -> Value:
+        if axis not in (-1, len(x.shape) - 1):
+            raise Unsupported("it does not work along the last axis. Use dim=-1.")
+        return self._rowwise(x, lambda row: Softmax(name=self.name, sources=(row,), log=log))
+
+    def _rowwise(self, x: Value, make: Callable[[Node], Node]) -> Value:
+        rows = x.reshaped(-1, x.shape[-1])
+        is_ours = (rows.units >= 0).any(-1) | (rows.units == CONSTANT).all(-1)
+        nodes = {index: make(self.wiring.vector(rows[index,])) for index in np.flatnonzero(is_ours)}
+        if not nodes:
+            raise Unsupported(refusals.MIXES_ROWS)
+        units = np.full((len(is_ours), next(iter(nodes.values())).width), OTHER_ROW)
+        for index, node in nodes.items():
+            units[index] = self.wiring.units_of(node)
+        return Value(np.zeros(units.shape), units).reshaped(*x.shape[:-1], -1)
+
+    def _pointwise(
+        self, function: Callable[..., Any], make: Callable[..., Node], *operands: Operand, group_by: int = 0
+    ) -> Value:
+        """Fold the constant elements. `make` gets the rest, in runs over which the last `group_by` operands hold."""
+        shape = np.broadcast_shapes(*(Value.of(operand).shape for operand in operands))
+        values = [Value.of(operand).broadcast(shape or (1,)) for operand in operands]
+        with np.errstate(all="ignore"):
+            numbers = np.asarray(function(*(value.numbers for value in values)), np.float64)
+        is_other = np.any([value.units == OTHER_ROW for value in values], axis=0)
+        is_ours = _with_constants_beside(np.any([value.units >= 0 for value in values], axis=0), is_other)
+        units = np.where(is_other, OTHER_ROW, CONSTANT)
+        if is_ours.any():
+            ours = [value[is_ours] for value in values]
+            changes = np.zeros(is_ours.sum() - 1, bool)
+            for setting in ours[len(ours) - group_by :]:
+                changes |= setting.numbers[1:] != setting.numbers[:-1]
+            if changes.sum() >= _MAX_PARAMETER_GROUPS:
+                raise Unsupported(f"more than {_MAX_PARAMETER_GROUPS} units have parameters of their own. Share them.")
+            nodes = [make(*(value[run] for value in ours)) for run in runs(changes)]
+            units[is_ours] = np.concatenate([self.wiring.units_of(node) for node in nodes])
+        return Value(numbers, units).reshaped(*shape)
+
+    def _formula(self, function: Callable[..., Any], reason: str, *operands: Value) -> Node:
+        def on_sources(*vectors: Float64) -> Any:
+            remaining = iter(vectors)
+            return function(*(value.numbers if value.is_constant else next(remaining) for value in operands))
+
+        sources = tuple(self.wiring.vector(value) for value in operands if not value.is_constant)
+        return recognised(Formula(sources=sources, function=on_sources, refusal=refusal(self.place, reason)))
+
+    def _scaled(self, source: Node, scale: ArrayLike, shift: ArrayLike) -> Node:
+        """Merge with the layer before only where that rounds nothing: a normaliser's offset may be large."""
+        scales, shifts = (_finite(np.broadcast_to(values, source.width)) for values in (scale, shift))
+        if (scales == 1).all():
+            if not shifts.any():
+                return source
+            if isinstance(source, Dense) and not source.bias.any():
+                return replace(source, bias=shifts)
+            if isinstance(source, Scale) and not source.shift.any():
+                return replace(source, shift=shifts)
+        if isinstance(source, Scale) and (source.scale * scales == 1).all() and not source.shift.any():
+            return self._scaled(source.source, 1, shifts)
+        return Scale(name=self.name, sources=(source,), scale=scales, shift=shifts)
+
+    def _sum(self, left: Node, right: Node) -> Node:
+        """Multiples of one vector, as in 2 * x - x, are one random variable and must not be added as two."""
+        for base, left_scale, left_shift in _as_multiples(left):
+            for other, right_scale, right_shift in _as_multiples(right):
+                if other is base:
+                    return self._scaled(base, left_scale + right_scale, left_shift + right_shift)
+        return Add(name=self.name, sources=(left, right))
+
+
+def constant(value: Value) -> Float64:
+    if not value.is_constant:
+        raise Unsupported(f"its parameters depend on the input. {refusals.LEAVE_IT_OUT}")
+    return value.numbers
+
+
+def _finite(numbers: ArrayLike) -> Float32:
+    values = as_float32(numbers, "The weights")
+    if not np.isfinite(values).all():
+        raise Unsupported("its weights are not finite in float32. Look for diverged training or a division by zero.")
+    return values
+
+
+def _with_constants_beside(is_ours: NDArray[np.bool_], is_other: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """A constant that was joined to the input's row, such as a column of ones, goes through the layer with it."""
+    whole_rows = is_ours.any(-1, keepdims=True) & ~is_other.any(-1, keepdims=True)
+    return np.logical_or(is_ours, whole_rows)
+
+
+def _as_multiples(node: Node) -> list[tuple[Node, Float64, Float64]]:
+    """Every way to write `node` as scale * base + shift, nearest base first."""
+    ways = [(node, np.ones(node.width), np.zeros(node.width))]
+    while isinstance(node, Scale):
+        _, scale, shift = ways[-1]
+        ways.append((node.source, scale * node.scale, scale * node.shift + shift))
+        node = node.source
+    return ways

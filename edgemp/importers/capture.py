@@ -1,0 +1,90 @@
+"""What every front end takes and gives."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgemp.arrays import Float64
+from edgemp.errors import EdgempError
+from edgemp.importers.wiring import OTHER_ROW, Units
+from edgemp.network import Network
+
+Shape = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Typical inputs, in the model's own units."""
+
+    rows: Float64
+    shapes: tuple[Shape, ...] | None = None
+    """How a row divides into the model's arguments, if the user gave these apart."""
+    keys: tuple[str, ...] | None = None
+    """The arguments' names, if the user gave a dict."""
+
+
+@dataclass(frozen=True)
+class Feed:
+    """How one row becomes the model's arguments."""
+
+    shapes: tuple[Shape, ...]
+    """Without the batch axis."""
+    batch: int | None
+    """None for a model that takes no batch axis."""
+
+    @property
+    def width(self) -> int:
+        return sum(map(math.prod, self.shapes))
+
+    def arguments(self, row: NDArray[Any]) -> list[NDArray[Any]]:
+        ends = np.cumsum([math.prod(shape) for shape in self.shapes])
+        parts = [part.reshape(shape) for part, shape in zip(np.split(row, ends[:-1]), self.shapes, strict=True)]
+        return [part.copy() if self.batch is None else np.repeat(part[None], self.batch, 0) for part in parts]
+
+    def units(self, input_units: Units) -> list[Units]:
+        """The shadows of the arguments. Only the first row of a batch is followed."""
+        arguments = self.arguments(input_units)
+        if self.batch is not None:
+            for units in arguments:
+                units[1:] = OTHER_ROW
+        return arguments
+
+    def first_row(self, output: NDArray[Any]) -> NDArray[Any]:
+        if self.batch in output.shape:
+            output = output.take([0], axis=output.shape.index(self.batch))
+        return output.ravel()
+
+
+@dataclass(frozen=True)
+class Capture:
+    network: Network
+    """With a `Site` for each dropout."""
+    run: Callable[[Float64], Float64]
+    """The source model itself on rows (n, d), with dropout off."""
+
+
+class Source(Protocol):
+    """An opened model."""
+
+    @property
+    def width(self) -> int | None:
+        """The number of inputs, if the model states it."""
+
+    def capture(self, examples: Examples | None) -> Capture: ...
+
+
+def chosen_outputs(available: Sequence[str], wanted: str | Sequence[str] | None) -> list[str]:
+    if wanted is None:
+        return list(available)
+    names = [str(name) for name in wanted] if isinstance(wanted, list | tuple) else [str(wanted)]
+    if not names or not set(names) <= set(available):
+        raise EdgempError(f"output is {wanted!r}, but the model's outputs are {list(available)}. Choose from those.")
+    return names
+
+
+def wrong_width(given: int, needed: int) -> EdgempError:
+    return EdgempError(f"inputs has rows of {given} values, but the model takes {needed}. Give rows of that width.")

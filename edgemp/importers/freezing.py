@@ -1,0 +1,144 @@
+"""`freeze`, step by step."""
+
+import os
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from edgemp.arrays import Float32, as_float32, as_rows
+from edgemp.bundle import Bundle
+from edgemp.errors import EdgempError
+from edgemp.files import PathLike
+from edgemp.importers import checks, sites
+from edgemp.importers.capture import Examples
+from edgemp.importers.scalers import Scaler, in_physical_units
+from edgemp.importers.sources import default_name, open_model
+from edgemp.network import Dropout
+from edgemp.tables import read_table
+
+
+def freeze(
+    model: Any,
+    inputs: Any = None,
+    *,
+    name: str | None = None,
+    output: str | Sequence[str] | None = None,
+    dropout: Mapping[str, float] | None = None,
+    allow_deterministic: bool = False,
+    input_variance: Any = None,
+    input_scaler: Any = None,
+    output_scaler: Any = None,
+    input_names: Sequence[str] | None = None,
+    output_names: Sequence[str] | None = None,
+    weights: PathLike | None = None,
+    trust_pickle: bool = False,
+) -> Bundle:
+    """Capture a trained model with its dropout, and check the result against it. The model is left as it was.
+
+    Args:
+        model: An `nn.Module`; the path of an ONNX, `.pt2`, TorchScript or pickled model; or a factory, written
+            `module:callable` or `file.py:callable`. A factory, TorchScript and `.pt2` are programs, and are run.
+        inputs: Typical rows (n, d), a tuple or dict of them for a model with several inputs, or a table's path.
+            Where the model gives the width they may be left out, and the test inputs are then normal draws.
+        name: Names the bundle and its C functions. The default is the file's name, or "model".
+        output: The outputs to keep, by name, key or position, concatenated in order. The default is all.
+        dropout: Site to rate. Changes a site, switches it off with 0, or declares `before:LAYER` or `after:LAYER`.
+        allow_deterministic: Accept a model without dropout, for use with sensor noise.
+        input_variance: Sensor noise (d,), for every call that gives none.
+        input_scaler: `(mean, scale)` or a fitted scikit-learn scaler. `inputs` are then in physical units.
+        output_scaler: The same for the outputs.
+        input_names: One for each input value. Tables' columns are matched against them.
+        output_names: One for each output value.
+        weights: A state_dict, a safetensors file or a training checkpoint, to load into a copy of the model.
+        trust_pickle: Read a checkpoint that holds more than tensors and standard layers. This runs code from it.
+    """
+    input_names, output_names = _as_names(input_names, "input_names"), _as_names(output_names, "output_names")
+    with open_model(model, output, weights, trust_pickle) as source:
+        if isinstance(inputs, str | os.PathLike):
+            inputs = read_table(inputs, len(input_names) if input_names else source.width, input_names)
+        examples = None if inputs is None else _examples(inputs, source.width)
+        capture = source.capture(examples and _normalised(examples, input_scaler))
+        width = capture.network.input.width
+        into = Scaler.of(input_scaler, width, "input_scaler")
+        out_of = Scaler.of(output_scaler, capture.network.output.width, "output_scaler")
+        network = in_physical_units(sites.with_dropout(capture.network, dropout), into, out_of)
+
+        draws = np.random.default_rng(0).normal(size=(checks.TEST_ROWS, width))
+        rows = checks.rows_to_check(as_float32(examples.rows if examples else into.physical(draws), "inputs"))
+        expected = out_of.physical(capture.run(into.normalised(rows)))
+
+    is_finite = np.isfinite(as_float32(expected, "The model's output")).all(1)
+    if not is_finite[: min(len(examples.rows), checks.TEST_ROWS) if examples else 1].all():
+        raise EdgempError("The model's output is not finite on its test inputs. Give typical rows as inputs.")
+    rows, expected = rows[is_finite], expected[is_finite]
+    checks.check_agreement(network, rows, expected)
+    bundle = Bundle(
+        name=default_name(model) if name is None else name,
+        network=network,
+        test_inputs=rows[: checks.TEST_ROWS],
+        test_outputs=expected[: checks.TEST_ROWS].astype(np.float32),
+        input_names=input_names,
+        output_names=output_names,
+        input_variance=_per_input(input_variance, width),
+    )
+    _check_uncertainty(bundle, allow_deterministic)
+    return bundle
+
+
+def _as_names(names: Any, what: str) -> tuple[str, ...] | None:
+    if names is None:
+        return None
+    if not isinstance(names, str) and np.iterable(names) and all(isinstance(name, str) for name in names):
+        return tuple(names)
+    if isinstance(names, str):
+        return (names,)
+    raise EdgempError(f"{what} must be a list of names, not {names!r}.")
+
+
+def _examples(inputs: Any, width: int | None) -> Examples:
+    keys = tuple(inputs) if isinstance(inputs, Mapping) else None
+    parts = list(inputs.values()) if keys else inputs
+    is_several = bool(keys) or (isinstance(parts, tuple | list) and any(getattr(p, "ndim", 0) > 1 for p in parts))
+    arrays = [as_float32(part, "inputs") for part in (parts if is_several else [inputs])]
+    if not is_several and arrays[0].ndim == 1:
+        arrays = [arrays[0][:, None] if width == 1 else arrays[0][None]]
+    if any(not array.ndim or not array.size or len(array) != len(arrays[0]) for array in arrays):
+        shapes = " and ".join(str(array.shape) for array in arrays)
+        raise EdgempError(f"inputs has shape {shapes}. Give one or more rows, and equally many for each input.")
+    rows = np.concatenate([array.reshape(len(array), -1) for array in arrays], axis=1)
+    is_divided = is_several or arrays[0].ndim > 2
+    return Examples(
+        as_rows(rows, rows.shape[1], "inputs").astype(np.float64),
+        tuple(array.shape[1:] for array in arrays) if is_divided else None,
+        keys,
+    )
+
+
+def _normalised(examples: Examples, input_scaler: Any) -> Examples:
+    scaler = Scaler.of(input_scaler, examples.rows.shape[1], "input_scaler")
+    return replace(examples, rows=scaler.normalised(examples.rows))
+
+
+def _per_input(input_variance: Any, width: int) -> Float32 | None:
+    if input_variance is None:
+        return None
+    variance = as_float32(input_variance, "input_variance")
+    return np.full(width, variance) if variance.ndim == 0 else variance
+
+
+def _check_uncertainty(bundle: Bundle, allow_deterministic: bool) -> None:
+    if bundle.network.every(Dropout):
+        if certain := sites.outputs_without_dropout(bundle.network):
+            labels = ", ".join(bundle.output_names[index] if bundle.output_names else str(index) for index in certain)
+            warnings.warn(
+                f"No dropout lies upstream of these outputs, so without sensor noise their variance is exactly zero:"
+                f" {labels}.",
+                stacklevel=3,
+            )
+    elif not allow_deterministic:
+        if bundle.input_variance is None:
+            raise sites.no_dropout(bundle.network)
+        warnings.warn("No dropout was found, so the variance will come from sensor noise alone.", stacklevel=3)

@@ -1,0 +1,49 @@
+"""Why an operation cannot be frozen, and what to do about it."""
+
+import re
+
+from edgemp.errors import EdgempError
+
+LEAVE_IT_OUT = "Move it out of the model, or choose an output that does not need it (output=, --output)."
+MIXES_ROWS = (
+    "it mixes the rows of a batch, and each row is predicted alone."
+    " Work along the last axis, and export BatchNorm in eval mode."
+)
+WEIGHT_DROPOUT = "dropout on weights or constants has other mathematics. Use dropout on the activations."
+PRODUCT = f"it is a product or quotient of two uncertain values, other than a known activation. {LEAVE_IT_OUT}"
+RANDOM = (
+    "it draws random numbers, as sampling and concrete or hand-written dropout do."
+    " Use nn.Dropout for dropout; for a policy, freeze the mean action."
+)
+BRANCH = "it reads a value into Python, so its path may depend on the input. Keep forward() in tensor operations."
+UNSUPPORTED = f"it is not among the layers that edgemp supports. {LEAVE_IT_OUT}"
+
+# Matched against operations' names in PyTorch and in ONNX.
+_KINDS = {
+    "lstm|gru|^rnn": "recurrent layers keep a state. Freeze the MLP after it, with the state as its input.",
+    "^_?conv|pool": "convolutional and pooling layers are not supported. Freeze the MLP that follows them.",
+    "attention|transformer": "attention is not supported. Freeze the MLP that follows it.",
+    "alpha_dropout": "AlphaDropout has other mathematics. Train with nn.Dropout.",
+    "feature_dropout": "channel dropout (Dropout1d, 2d or 3d) has other mathematics. Train with nn.Dropout.",
+    "^rand|bernoulli|multinomial": RANDOM,
+    "^(if|loop|scan)$": "control flow is not supported. Export the model with fixed shapes and no branches.",
+}
+
+
+class Unsupported(Exception):
+    """The operation at hand cannot be frozen. The front end knows where it sits, and says so with `refusal`."""
+
+
+def known_reason(operation: str) -> str | None:
+    return next((reason for kind, reason in _KINDS.items() if re.search(kind, operation.lower())), None)
+
+
+def refusal(place: str, reason: object) -> EdgempError:
+    return EdgempError(f"Cannot freeze {place}: {reason}")
+
+
+def summary(error: BaseException) -> str:
+    """Another library's error in one line. TorchScript puts the cause last, after a traceback."""
+    lines = str(error).strip().splitlines() or [""]
+    line = lines[-1] if "TorchScript" in lines[0] else lines[0]
+    return f"{type(error).__name__}: {line[:300]}"

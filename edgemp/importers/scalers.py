@@ -1,0 +1,80 @@
+"""Scalers that live outside the model, so that the bundle takes and returns physical quantities."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from edgemp.arrays import Float32, Float64, frozen_array
+from edgemp.errors import EdgempError
+from edgemp.network import Input, Network, Node, Scale
+
+
+@dataclass(frozen=True)
+class Scaler:
+    """physical = mean + scale * normalised"""
+
+    mean: Float32
+    scale: Float32
+
+    @staticmethod
+    def of(given: Any, width: int | None, what: str) -> "Scaler":
+        """From a pair, or a fitted scikit-learn scaler. None changes nothing, and a single number serves all."""
+        pair = (0, 1) if given is None else _mean_and_scale(given, what)
+        mean, scale = (frozen_array(values, what).ravel() for values in pair)
+        if {mean.size, scale.size} - {1, width or max(mean.size, scale.size)}:
+            raise EdgempError(
+                f"{what} has {mean.size} means and {scale.size} scales, but {width or 'equally many'} are needed."
+            )
+        if (np.abs(scale) < np.finfo(np.float32).tiny).any():
+            raise EdgempError(f"{what} has a scale of 0. Use 1 for a column that never changes.")
+        return Scaler(mean, scale)
+
+    @property
+    def is_identity(self) -> bool:
+        return not self.mean.any() and bool((self.scale == 1).all())
+
+    def normalised(self, physical: Float32 | Float64) -> Float64:
+        return (physical.astype(np.float64) - self.mean) / self.scale
+
+    def physical(self, normalised: Float32 | Float64) -> Float64:
+        return normalised.astype(np.float64) * self.scale + self.mean
+
+
+def in_physical_units(network: Network, inputs: Scaler, outputs: Scaler) -> Network:
+    def normalise(_: Node, node: Node) -> Node:
+        if not isinstance(node, Input) or inputs.is_identity:
+            return node
+        # Subtracting first keeps the digits of a small signal on a large offset.
+        centred = _scale(node, "input_scaler.mean", 1, -inputs.mean)
+        return _scale(centred, "input_scaler.scale", 1 / inputs.scale, 0)
+
+    network = network.rewritten(normalise)
+    if outputs.is_identity:
+        return network
+    return Network(_scale(network.output, "output_scaler", outputs.scale, outputs.mean))
+
+
+def _scale(source: Node, name: str, scale: Float32 | float, shift: Float32 | float) -> Scale:
+    ones = np.ones(source.width, np.float32)
+    return Scale(name=name, sources=(source,), scale=ones * scale, shift=ones * shift)
+
+
+def _mean_and_scale(given: Any, what: str) -> tuple[Any, Any]:
+    if hasattr(given, "scale_"):
+        return _from_scikit_learn(given, what)
+    if isinstance(given, tuple | list | np.ndarray) and getattr(given, "ndim", 1) and len(given) == 2:
+        return given[0], given[1]
+    raise EdgempError(
+        f"{what} must be a pair (mean, scale), or a fitted scaler with mean_ and scale_, not {type(given).__name__}."
+    )
+
+
+def _from_scikit_learn(scaler: Any, what: str) -> tuple[Any, Any]:
+    if getattr(scaler, "clip", False):
+        raise EdgempError(f"{what} clips its values. Put the clip in the model, and set clip=False.")
+    if hasattr(scaler, "min_"):  # MinMaxScaler multiplies by its scale_
+        return -scaler.min_ / scaler.scale_, 1 / scaler.scale_
+    # StandardScaler fits mean_ even when it is told not to subtract it.
+    mean = getattr(scaler, "mean_", getattr(scaler, "center_", None)) if getattr(scaler, "with_mean", True) else None
+    return 0 if mean is None else mean, 1 if scaler.scale_ is None else scaler.scale_

@@ -1,0 +1,129 @@
+"""Dropout sites: name them, and apply what the user declares."""
+
+import warnings
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from numbers import Real
+
+from edgemp.errors import EdgempError
+from edgemp.network import Dense, Dropout, Network, Node
+
+_SIDES = ("before", "after")
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Site(Node):
+    """Dropout as the model has it. Its rate may be 0 or 1, because the user may yet change it."""
+
+    rate: float
+
+    @staticmethod
+    def on(source: Node, name: str, rate: float) -> "Site":
+        return Site(name=name, sources=(source,), rate=rate)
+
+
+def with_dropout(network: Network, rates: Mapping[str, float] | None) -> Network:
+    """Turn each `Site` into dropout or into nothing, and add the sites that `rates` declares."""
+    network = _with_distinct_names(network)
+    changed: dict[Node, float] = {}
+    added: dict[tuple[str, Node], float] = {}
+    for site, rate in _checked(rates).items():
+        side, _, layer = site.partition(":")
+        if existing := _named(site, network.every(Site)):
+            changed |= dict.fromkeys(existing, rate)
+        elif side in _SIDES and (layers := _named(layer, _layers(network))):
+            for node in layers:
+                _check_free(site, node.sources if side == "before" else network.consumers[node])
+                added[side, node] = rate
+        else:
+            raise EdgempError(f"The model has no dropout site {site!r}. {_choices(network)}")
+
+    def dropped(source: Node, side: str, layer: Node) -> Node:
+        return _dropout(source, f"{side}:{layer.name}", added.get((side, layer), 0), declared=True)
+
+    def change(old: Node, node: Node) -> Node:
+        if isinstance(old, Site):
+            return _dropout(node.source, old.name, changed.get(old, old.rate), declared=old in changed)
+        if ("before", old) in added:
+            node = replace(node, sources=(dropped(node.source, "before", old),))
+        return dropped(node, "after", old)
+
+    result = network.rewritten(change)
+    if any(added.values()):
+        warnings.warn(
+            "Declared dropout is this network's uncertainty only if it was trained with those sites and rates.",
+            stacklevel=4,
+        )
+    return result
+
+
+def no_dropout(network: Network) -> EdgempError:
+    layers = [dense.name for dense in network.every(Dense)] or ["LAYER"]
+    return EdgempError(
+        "No dropout with a rate above 0 was found, so the model has no uncertainty of its own. The ways on:\n"
+        "  - Export again. ONNX export in eval mode, torch.jit.freeze and run_decompositions() remove dropout;"
+        " the nn.Module itself keeps it.\n"
+        f"  - Declare the sites that it was trained with, as in --dropout before:{layers[-1]}=0.2"
+        f" (dropout= in Python). The dense layers are {', '.join(layers)}.\n"
+        "  - Go on with sensor noise alone: --allow-deterministic (allow_deterministic=True), and --input-variance"
+        " here or with each call."
+    )
+
+
+def outputs_without_dropout(network: Network) -> list[int]:
+    noisy: set[Node] = set()
+    for node in network.nodes:
+        if isinstance(node, Dropout) or noisy.intersection(node.sources):
+            noisy.add(node)
+    return [start + offset for head, start in network.heads if head not in noisy for offset in range(head.width)]
+
+
+def _checked(rates: Mapping[str, float] | None) -> dict[str, float]:
+    if rates is None:
+        return {}
+    if not isinstance(rates, Mapping):
+        raise EdgempError(f"dropout must map sites to rates, as in {{'before:fc2': 0.2}}, not be {rates!r}.")
+    for site, rate in rates.items():
+        if not isinstance(rate, Real) or not 0 <= rate < 1:
+            raise EdgempError(f"The dropout rate of {site!r} is {rate!r}, but must be from 0 to below 1.")
+    return {str(site): float(rate) for site, rate in rates.items()}
+
+
+def _dropout(source: Node, name: str, rate: float, declared: bool) -> Node:
+    return Dropout(name=name, sources=(source,), rate=rate, declared=declared) if rate else source
+
+
+def _with_distinct_names(network: Network) -> Network:
+    """A module that is called twice gives `drop#1` and `drop#2`."""
+    totals = Counter(node.name for node in network.nodes)
+    seen: Counter[str] = Counter()
+
+    def number(old: Node, node: Node) -> Node:
+        if not old.name or totals[old.name] == 1:
+            return node
+        seen[old.name] += 1
+        return replace(node, name=f"{old.name}#{seen[old.name]}")
+
+    return network.rewritten(number)
+
+
+def _layers(network: Network) -> list[Node]:
+    return [node for node in network.nodes if node.name and len(node.sources) == 1 and not isinstance(node, Site)]
+
+
+def _named(name: str, nodes: list[Node] | list[Site]) -> list[Node]:
+    """`drop` means every use of a shared module, and `drop#2` its second."""
+    return [node for node in nodes if name and name in (node.name, node.name.rpartition("#")[0])]
+
+
+def _check_free(site: str, neighbours: tuple[Node, ...] | list[Node]) -> None:
+    for node in neighbours:
+        if isinstance(node, Site) and node.rate:
+            raise EdgempError(f"There is already dropout at {site!r}. To change its rate, name it: {node.name!r}.")
+
+
+def _choices(network: Network) -> str:
+    sites = ", ".join(site.name for site in network.every(Site)) or "none"
+    layers = ", ".join(node.name for node in _layers(network))
+    return f"Its sites: {sites}. Declare a new one as before:LAYER or after:LAYER, with one of {layers}."
