@@ -1,5 +1,7 @@
 """The desktop truth: float64 NumPy, written apart from the rules so that it can catch their mistakes."""
 
+from edgemp.reference.expectation import Expected, expected
 from edgemp.reference.sampling import plain
+from edgemp.reference.tolerance import TOLERANCES
 
-__all__ = ["plain"]
+__all__ = ["TOLERANCES", "Expected", "expected", "plain"]

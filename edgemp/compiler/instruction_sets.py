@@ -1,0 +1,48 @@
+"""What the compiler needs to know about each kind of processor."""
+
+from dataclasses import dataclass
+from functools import cache
+
+
+@dataclass(frozen=True)
+class InstructionSet:
+    name: str
+    lanes: int
+    registers: int
+    """Vector registers that a matrix product may fill."""
+    microcontroller: bool = False
+    """One instruction at a time and no cache to speak of, so weights are stored once, and loops cost their length."""
+    x86: bool = False
+
+    @property
+    def batch_rows(self) -> int:
+        """How many samples, or rows of a batch, may share each load of a weight."""
+        return 4 if self.microcontroller else 12
+
+    def padded(self, width: int) -> int:
+        return -(-width // self.lanes) * self.lanes
+
+
+INSTRUCTION_SETS = {
+    each.name: each
+    for each in (
+        InstructionSet("scalar", lanes=1, registers=30, microcontroller=True),
+        InstructionSet("helium", lanes=4, registers=8, microcontroller=True),
+        InstructionSet("vector128", lanes=4, registers=15),
+        InstructionSet("neon", lanes=4, registers=30),
+        InstructionSet("avx2", lanes=8, registers=16, x86=True),
+        InstructionSet("avx512", lanes=16, registers=32, x86=True),
+    )
+}
+
+
+@cache
+def host_instruction_set() -> InstructionSet:
+    """The widest set that Numba will compile for here. NUMBA_CPU_FEATURES narrows it."""
+    from numba.core import codegen, config
+
+    features = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+    for name, needs in (("avx512", {"+avx512f"}), ("avx2", {"+avx2", "+fma"}), ("neon", {"+neon"})):
+        if needs <= set(features.split(",")):
+            return INSTRUCTION_SETS[name]
+    return INSTRUCTION_SETS["vector128"]

@@ -1,0 +1,135 @@
+"""A bundle's Numba functions: the planned entry points, behind checks that keep them inside their arrays."""
+
+import zlib
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numba import types
+
+from edgemp.arrays import Float32
+from edgemp.bundle import Bundle
+from edgemp.compiler import ir, memory
+from edgemp.compiler.instruction_sets import InstructionSet
+from edgemp.compiler.jit import Native, jit
+from edgemp.compiler.plan import Planner
+from edgemp.compiler.print_llvm import module_text
+from edgemp.errors import EdgempError
+from edgemp.methods import Method
+
+_CACHE_LINE = 16  # floats
+
+
+class Kernels:
+    def __init__(self, bundle: Bundle, method: Method, instruction_set: InstructionSet) -> None:
+        planner = Planner(bundle, method, instruction_set)
+        predict, block = planner.predict(), planner.predict_block()
+        entries = {"PREDICT": predict, "LINEARIZE": planner.linearize(takes_variance=True), "BLOCK": block or predict}
+        positions, size = {}, _CACHE_LINE
+        for constant in ir.constants(list(entries.values())):
+            positions[constant] = size
+            size += -(-constant.values.size // _CACHE_LINE) * _CACHE_LINE
+        self._code = {
+            name: Native(module_text(each, instruction_set.lanes, positions)) for name, each in entries.items()
+        }
+        self._workspace_size = memory.workspace_size(list(entries.values()))
+
+        # The first weight is a stamp, so that a function never runs on weights that were packed for another.
+        stamp = zlib.crc32("".join(self._code.values()).encode()) % 2**24
+        self.weights = aligned_zeros(size)
+        self.weights[0] = stamp
+        for constant, position in positions.items():
+            self.weights[position : position + constant.values.size] = constant.values
+        self._sizes = {"D": bundle.inputs, "K": bundle.outputs, "WEIGHTS": size, "WORKSPACE": self._workspace_size}
+        self._sizes |= {"STAMP": stamp, "BLOCK_ROWS": instruction_set.batch_rows if block else 1}
+
+        self.predict = self._jit(_predict, (_in(1), _out(1), _out(1)), "PREDICT")
+        self.predict_rows = self._jit(
+            _predict_rows, (_in(2), _out(2), _out(2), _STATUSES), "PREDICT", "BLOCK", nogil=True
+        )
+        noise = types.Optional(_in(2)), types.Optional(_in(2))
+        results = _out(2), _out(3), types.Optional(_out(3)), _STATUSES
+        self.linearize_rows = self._jit(_linearize_rows, (_in(2), *noise, *results), "LINEARIZE", nogil=True)
+
+    @cached_property
+    def linearize(self) -> Any:
+        parameters = _in(1), types.Optional(_in(2)), _out(1), _out(2), types.Optional(_out(2))
+        return self._jit(_linearize, parameters, "LINEARIZE")
+
+    def new_workspace(self) -> Float32:
+        return aligned_zeros(self._workspace_size)
+
+    def _jit(self, template: Any, parameters: tuple[Any, ...], *entries: str, nogil: bool = False) -> Any:
+        constants: dict[str, object] = {**self._sizes, **{name: self._code[name] for name in entries}}
+        return jit(template, (_in(1), _out(1), *parameters), constants, nogil=nogil)
+
+
+def aligned_zeros(size: int) -> Float32:
+    spare = np.zeros(size + _CACHE_LINE, np.float32)
+    start = -spare.ctypes.data // 4 % _CACHE_LINE
+    return spare[start : start + size]
+
+
+def _in(dimensions: int) -> Any:
+    return types.Array(types.float32, dimensions, "C", readonly=True)
+
+
+def _out(dimensions: int) -> Any:
+    return types.Array(types.float32, dimensions, "C")
+
+
+_STATUSES = types.Array(types.int32, 1, "C")
+
+# The functions below are templates. `jit` gives each copy its own values for these names.
+D = K = WEIGHTS = WORKSPACE = STAMP = BLOCK_ROWS = 0
+PREDICT: Any = None
+BLOCK: Any = None
+LINEARIZE: Any = None
+
+
+def _predict(weights: Float32, workspace: Float32, x: Float32, mean: Float32, variance: Float32) -> Any:
+    if len(weights) != WEIGHTS or weights[0] != STAMP or len(workspace) < WORKSPACE:
+        raise EdgempError("A kernel needs the `weights` and a `new_workspace()` of the predictor that it came from.")
+    if len(x) != D or len(mean) != K or len(variance) != K:
+        raise EdgempError("x needs one value for each input, and mean and variance one for each output.")
+    return PREDICT((weights, workspace, x, mean, variance))
+
+
+def _linearize(
+    weights: Float32, workspace: Float32, x: Float32, noise: Any, mean: Float32, covariance: Float32, jacobian: Any
+) -> Any:
+    if len(weights) != WEIGHTS or weights[0] != STAMP or len(workspace) < WORKSPACE:
+        raise EdgempError("A kernel needs the `weights` and a `new_workspace()` of the predictor that it came from.")
+    if len(x) != D or len(mean) != K or covariance.shape != (K, K):
+        raise EdgempError("For d inputs and k outputs, x needs the shape (d,), mean (k,) and covariance (k, k).")
+    if (noise is not None and noise.shape != (D, D)) or (jacobian is not None and jacobian.shape != (K, D)):
+        raise EdgempError("For d inputs and k outputs, input_covariance needs the shape (d, d) and jacobian (k, d).")
+    return LINEARIZE((weights, workspace, x, None, noise, mean, covariance, jacobian))
+
+
+def _predict_rows(
+    weights: Float32, workspace: Float32, x: Float32, mean: Float32, variance: Float32, statuses: Any
+) -> None:
+    """`statuses` comes as zeros. A block with any other status is done again, row by row."""
+    for start in range(0, len(x), BLOCK_ROWS):
+        stop = min(start + BLOCK_ROWS, len(x))
+        if stop - start < BLOCK_ROWS or BLOCK((weights, workspace, x[start], mean[start], variance[start])):
+            for i in range(start, stop):
+                statuses[i] = PREDICT((weights, workspace, x[i], mean[i], variance[i]))
+
+
+def _linearize_rows(
+    weights: Float32,
+    workspace: Float32,
+    x: Float32,
+    input_variance: Any,
+    input_covariance: Any,
+    mean: Float32,
+    covariance: Float32,
+    jacobian: Any,
+    statuses: Any,
+) -> None:
+    for i in range(len(x)):
+        variance = None if input_variance is None else input_variance[i]
+        slopes = None if jacobian is None else jacobian[i]
+        statuses[i] = LINEARIZE((weights, workspace, x[i], variance, input_covariance, mean[i], covariance[i], slopes))

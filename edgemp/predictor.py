@@ -1,0 +1,218 @@
+"""Predict with a bundle from Python."""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from itertools import pairwise
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgemp.arrays import Float32, as_float32
+from edgemp.bundle import Bundle
+from edgemp.compiler.instruction_sets import host_instruction_set
+from edgemp.compiler.kernels import Kernels
+from edgemp.errors import EdgempError
+from edgemp.methods import DEFAULT_METHOD, DEFAULT_SAMPLES, Method
+from edgemp.sensor_noise import checked_noise
+from edgemp.status import Status
+
+Statuses = NDArray[np.int32]
+
+_MAX_THREADS = 256
+_COVARIANCE_FLOATS = 2**22  # held at a time, when only their diagonals are wanted
+
+
+def compile(
+    bundle: Bundle, method: str | None = None, *, samples: int = DEFAULT_SAMPLES, seed: int = 0, threads: int = 1
+) -> "Predictor":
+    """Compile a bundle for this CPU. The predictor comes back warm.
+
+    `method` is "skew" (the default), "adjoint", "diagonal", "mc" or "plain". `samples` and `seed` are for "mc", and
+    `threads` is how many share a batch.
+    """
+    if not isinstance(bundle, Bundle):
+        raise EdgempError(f"compile needs a bundle from edgemp.freeze or edgemp.load, not {type(bundle).__name__}.")
+    if not isinstance(threads, Integral) or not 1 <= threads <= _MAX_THREADS:
+        raise EdgempError(f"threads must be a whole number from 1 to {_MAX_THREADS}, not {threads!r}.")
+    return Predictor(bundle, Method(DEFAULT_METHOD if method is None else method, samples, seed), int(threads))
+
+
+class Predictor:
+    """Made by `compile`. It can be pickled, and called from several threads at once."""
+
+    def __init__(self, bundle: Bundle, method: Method, threads: int) -> None:
+        self._bundle, self._method, self._threads = bundle, method, threads
+        self._inputs, self._outputs = bundle.inputs, bundle.outputs
+        self._kernels = Kernels(bundle, method, host_instruction_set())
+        self.weights = self._kernels.weights
+        """The first argument of `kernel` and `linearize_kernel`."""
+        self.kernel = self._kernels.predict
+        """kernel(weights, workspace, x, mean, variance) -> status, for use inside @njit functions."""
+        # Threads can share this workspace, because `kernel` holds the GIL while it runs.
+        self._workspace = self.new_workspace()
+
+        x = bundle.test_inputs[:1].copy()
+        self.predict_into(x[0], *np.empty((2, self._outputs), np.float32))
+        self._predict_rows(x, None, None)
+        self._linearize_rows(x, None, None, with_jacobian=True)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Predictor, (self._bundle, self._method, self._threads)
+
+    def __repr__(self) -> str:
+        return f"<Predictor {self._bundle.name!r}: {self._method.name}>"
+
+    @property
+    def linearize_kernel(self) -> Any:
+        """linearize_kernel(weights, workspace, x, input_covariance, mean, covariance, jacobian) -> status
+
+        `input_covariance` and `jacobian` may be None. It is compiled when this attribute is first read.
+        """
+        return self._kernels.linearize
+
+    def new_workspace(self) -> Float32:
+        """Scratch memory for the kernels. Calls that run at the same time need one each."""
+        return self._kernels.new_workspace()
+
+    def predict_into(self, x: Float32, mean: Float32, variance: Float32) -> int:
+        """The control-loop call: contiguous float32 vectors, and no allocation. Check the status that it returns."""
+        try:
+            return self.kernel(self.weights, self._workspace, x, mean, variance)  # type: ignore[no-any-return]
+        except (TypeError, ValueError, EdgempError):
+            raise self._misfit(x, mean, variance) from None
+
+    def __call__(self, x: Any, *, input_variance: Any = None, input_covariance: Any = None) -> tuple[Float32, Float32]:
+        """The mean and the variance of each output, for one row (d,) or for many (n, d)."""
+        rows, single = self._rows(x)
+        mean, variance, statuses = self._predict_rows(rows, *checked_noise(rows, input_variance, input_covariance))
+        _require_usable(rows, statuses)
+        return (mean[0], variance[0]) if single else (mean, variance)
+
+    def covariance(
+        self, x: Any, *, input_variance: Any = None, input_covariance: Any = None
+    ) -> tuple[Float32, Float32]:
+        """The mean and the outputs' covariance, (k, k) or (n, k, k)."""
+        mean, covariance = self._linearize(x, input_variance, input_covariance, with_jacobian=False)
+        return mean, covariance
+
+    def linearize(
+        self, x: Any, *, input_variance: Any = None, input_covariance: Any = None
+    ) -> tuple[Float32, Float32, Float32]:
+        """The mean, the covariance and the expected Jacobian, (k, d) or (n, k, d)."""
+        mean, covariance, jacobian = self._linearize(x, input_variance, input_covariance, with_jacobian=True)
+        return mean, covariance, jacobian
+
+    def status(self, x: Any, *, input_variance: Any = None, input_covariance: Any = None) -> Status | Statuses:
+        """The status of one row, or an array with that of each row. Bad values are reported, not raised."""
+        rows, single = self._rows(x)
+        statuses = self._predict_rows(rows, *checked_noise(rows, input_variance, input_covariance))[2]
+        return Status(int(statuses[0])) if single else statuses
+
+    def _rows(self, x: Any) -> tuple[Float32, bool]:
+        array, d = as_float32(x, "x"), self._inputs
+        if array.ndim not in (1, 2) or array.shape[-1] != d:
+            raise EdgempError(
+                f"x has shape {array.shape}, but the model takes ({d},) for one row or (n, {d}) for many."
+            )
+        return array.reshape(-1, d), array.ndim == 1
+
+    def _linearize(self, x: Any, input_variance: Any, input_covariance: Any, *, with_jacobian: bool) -> list[Float32]:
+        rows, single = self._rows(x)
+        noise = checked_noise(rows, input_variance, input_covariance)
+        results, statuses = self._linearize_rows(rows, *noise, with_jacobian=with_jacobian)
+        _require_usable(rows, statuses)
+        return [result[0] for result in results] if single else results
+
+    def _predict_rows(
+        self, x: Float32, input_variance: Float32 | None, input_covariance: Float32 | None
+    ) -> tuple[Float32, Float32, Statuses]:
+        shape = len(x), self._outputs
+        mean, variance, statuses = np.empty(shape, np.float32), np.empty(shape, np.float32), np.zeros(len(x), np.int32)
+
+        def predict(part: slice) -> None:
+            results = mean[part], variance[part], statuses[part]
+            self._kernels.predict_rows(self.weights, self.new_workspace(), x[part], *results)
+
+        if input_variance is None and input_covariance is None:
+            self._share(predict, len(x))
+            return mean, variance, statuses
+        step = _COVARIANCE_FLOATS // self._outputs**2
+        for part in (slice(start, start + step) for start in range(0, len(x), step)):
+            noise = _part(input_variance, part), input_covariance
+            (mean[part], covariance), statuses[part] = self._linearize_rows(x[part], *noise, with_jacobian=False)
+            variance[part] = np.diagonal(covariance, axis1=1, axis2=2)
+        return mean, variance, statuses
+
+    def _linearize_rows(
+        self, x: Float32, input_variance: Float32 | None, input_covariance: Float32 | None, *, with_jacobian: bool
+    ) -> tuple[list[Float32], Statuses]:
+        (n, d), k = x.shape, self._outputs
+        mean, covariance, statuses = (
+            np.empty((n, k), np.float32),
+            np.empty((n, k, k), np.float32),
+            np.zeros(n, np.int32),
+        )
+        jacobian = np.empty((n, k, d), np.float32) if with_jacobian else None
+
+        def linearize(part: slice) -> None:
+            inputs = x[part], _part(input_variance, part), input_covariance
+            results = mean[part], covariance[part], _part(jacobian, part), statuses[part]
+            self._kernels.linearize_rows(self.weights, self.new_workspace(), *inputs, *results)
+
+        self._share(linearize, n)
+        return [mean, covariance] if jacobian is None else [mean, covariance, jacobian], statuses
+
+    def _share(self, work: Callable[[slice], None], rows: int) -> None:
+        """Split the rows between this thread and the pool's."""
+        shares = max(1, min(self._threads, rows))
+        own, *others = (slice(*ends) for ends in pairwise(rows * share // shares for share in range(shares + 1)))
+        pending = [_pool(os.getpid()).submit(work, part) for part in others]
+        work(own)
+        for future in pending:
+            future.result()
+
+    def _misfit(self, x: object, mean: object, variance: object) -> EdgempError:
+        wanted = {"x": (x, self._inputs), "mean": (mean, self._outputs), "variance": (variance, self._outputs)}
+        for name, (array, length) in wanted.items():
+            if not isinstance(array, np.ndarray):
+                found = f"a {type(array).__name__}"
+            elif array.dtype != np.float32 or array.shape != (length,):
+                found = f"{array.dtype} of shape {array.shape}"
+            elif not array.flags.c_contiguous or not array.flags.aligned:
+                found = "not contiguous and aligned"
+            elif name != "x" and not array.flags.writeable:
+                found = "read-only"
+            else:
+                continue
+            return EdgempError(f"{name} is {found}. predict_into needs one like np.zeros({length}, np.float32).")
+        return EdgempError("predict_into needs plain NumPy arrays, and the predictor's own weights.")
+
+
+@cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """One for each process, because threads do not survive a fork."""
+    return ThreadPoolExecutor(_MAX_THREADS, "edgemp")
+
+
+def _part(rows: Float32 | None, part: slice) -> Float32 | None:
+    return None if rows is None else rows[part]
+
+
+def _require_usable(x: Float32, statuses: Statuses) -> None:
+    unusable = np.flatnonzero(statuses & int(Status.NOT_FINITE | Status.NO_UNCERTAINTY))
+    if not len(unusable):
+        return
+    row = unusable[0]
+    if statuses[row] & Status.NO_UNCERTAINTY:
+        raise EdgempError(
+            f"The prediction for row {row} has no uncertainty: the model has no dropout, and there is no sensor noise."
+            ' Give input_variance or input_covariance, declare dropout when you freeze, or use method="plain".'
+        )
+    if np.isfinite(x[row]).all():
+        raise EdgempError(f"The prediction for row {row} overflowed float32. Check that row's values and units.")
+    column = np.argmin(np.isfinite(x[row]))
+    raise EdgempError(f"The input in row {row}, column {column} is not finite in float32: {x[row, column]}. Repair it.")

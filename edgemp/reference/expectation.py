@@ -1,0 +1,131 @@
+"""What a correct implementation returns for a bundle, a method and some inputs."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from edgemp import draws, structure
+from edgemp.arrays import Float64
+from edgemp.bundle import Bundle, Calibration
+from edgemp.methods import Method
+from edgemp.network import Dropout, Network, Node
+from edgemp.reference.monte_carlo import cholesky, monte_carlo
+from edgemp.reference.sweeps import Moments, Sweep
+from edgemp.reference.tolerance import MEAN_SHARE, STD_SHARE, rounding_room
+from edgemp.status import Status
+from edgemp.structure import InputCases, SoftmaxHead
+
+_ROWS_AT_ONCE = 32
+
+
+@dataclass(frozen=True)
+class Expected:
+    mean: Float64
+    covariance: Float64
+    jacobian: Float64
+    status: NDArray[np.int64]
+    mean_tolerance: Float64
+    std_tolerance: Float64
+
+    @property
+    def variance(self) -> Float64:
+        return np.diagonal(self.covariance, axis1=1, axis2=2)
+
+
+def expected(bundle: Bundle, rows: ArrayLike, method: Method, input_covariance: ArrayLike | None = None) -> Expected:
+    x = np.asarray(rows, np.float64)
+    noise = np.zeros((bundle.inputs, bundle.inputs))
+    if method.name != "plain" and input_covariance is not None:
+        noise[:] = input_covariance
+    elif method.name != "plain" and bundle.input_variance is not None:
+        np.fill_diagonal(noise, bundle.input_variance)
+    with np.errstate(all="ignore"):  # overflows are reported in the status
+        parts = [_expected(bundle, x[at : at + _ROWS_AT_ONCE], method, noise) for at in range(0, len(x), _ROWS_AT_ONCE)]
+    return Expected(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
+
+
+def _expected(bundle: Bundle, x: Float64, method: Method, noise: Float64) -> Expected:
+    plain = method.name == "plain"
+    network = structure.without_dropout(bundle.network) if plain else bundle.network
+    calibration = None if plain else bundle.calibration
+    mean, covariance, jacobian = _moments(network, method, x, noise, noise_apart=calibration is not None)
+    status, room = np.zeros(len(x), np.int64), rounding_room(network, x, np.broadcast_to(np.diag(noise), x.shape))
+    raw_std, std_room = np.sqrt(np.diagonal(covariance, axis1=1, axis2=2)), room
+    if calibration:
+        covariance = _calibrated(calibration, method, mean, covariance) + jacobian @ noise @ jacobian.swapaxes(1, 2)
+        std_room = room * np.maximum(1, np.sqrt(calibration.fits[method.name].variance_scale))
+    variance = np.diagonal(covariance, axis1=1, axis2=2)
+    tolerances = room + MEAN_SHARE * raw_std, std_room + STD_SHARE * np.sqrt(variance)
+    if calibration:
+        status[((x < calibration.input_low) | (x > calibration.input_high)).any(1)] |= Status.INPUT_OUT_OF_RANGE
+        status[(variance > calibration.fits[method.name].variance_limit).any(1)] |= Status.VARIANCE_HIGH
+    elif not (plain or network.every(Dropout) or noise.any()):
+        status[:] = Status.NO_UNCERTAINTY
+    failed = ~np.isfinite(np.hstack([x, mean, variance]).astype(np.float32)).all(1)
+    status[failed], mean[failed], jacobian[failed] = Status.NOT_FINITE, np.nan, np.nan
+    covariance[status & (Status.NOT_FINITE | Status.NO_UNCERTAINTY) != 0] = np.diag(np.full(bundle.outputs, np.inf))
+    return Expected(mean, covariance, jacobian, status, *map(np.nan_to_num, tolerances))
+
+
+def _moments(network: Network, method: Method, x: Float64, noise: Float64, noise_apart: bool) -> Moments:
+    """With `noise_apart`, the covariance leaves out the sensor noise's own share."""
+    corrects = method.name in ("adjoint", "skew")
+    if noise_apart and not corrects:
+        noise = np.zeros_like(noise)
+    logits, heads = structure.split_softmax(network)
+    logits, v = structure.dropout_after_activations(logits), np.broadcast_to(np.diag(noise), x.shape)
+
+    def sweep(masks: dict[Node, Float64]) -> Moments:
+        result = Sweep(logits, method.name if corrects else "diagonal", x, v, masks).moments()
+        if corrects and not noise_apart:
+            result.covariance[:] += result.jacobian @ noise @ result.jacobian.swapaxes(1, 2)
+        return result
+
+    cases = structure.input_cases(logits) if method.name == "skew" else None
+    result = _mixture(cases, [sweep(_mask(cases, units)) for units in cases.dropped]) if cases else sweep({})
+    if heads:
+        result = Moments(
+            *map(np.array, zip(*(_softmax(heads, *row) for row in zip(*result, strict=True)), strict=True))
+        )
+    if method.name == "mc":
+        mean, covariance = map(np.array, zip(*(monte_carlo(network, method, row, noise) for row in x), strict=True))
+        return Moments(mean, covariance, result.jacobian)
+    return Moments(result.mean.copy(), result.covariance, result.jacobian)
+
+
+def _mask(cases: InputCases, dropped: tuple[int, ...]) -> dict[Node, Float64]:
+    kept = np.isin(np.arange(cases.dropout.width), dropped, invert=True)
+    return {cases.dropout: kept / (1 - cases.dropout.rate)}
+
+
+def _mixture(cases: InputCases, results: list[Moments]) -> Moments:
+    mean, covariance, jacobian = (np.tensordot(cases.weights, part, 1) for part in zip(*results, strict=True))
+    deviations = np.array([result.mean for result in results]) - (mean if cases.about_mean else results[0].mean)
+    scatter = np.einsum("c,cni,cnj->nij", cases.spread_weights, deviations, deviations)
+    return Moments(mean, covariance + scatter, jacobian)
+
+
+def _softmax(heads: list[SoftmaxHead], mean: Float64, covariance: Float64, jacobian: Float64) -> Moments:
+    """For one row."""
+    points, slopes = mean + draws.normal_points(len(mean)) @ cholesky(covariance), np.eye(len(mean))
+    for head in heads:
+        part = slice(head.start, head.start + head.width)
+        logarithms = points[:, part] - np.logaddexp.reduce(points[:, part], axis=1, keepdims=True)
+        shares = np.exp(logarithms)
+        if head.log:
+            points[:, part], slopes[part, part] = logarithms, np.eye(head.width) - shares.mean(0)
+        else:
+            points[:, part], slopes[part, part] = shares, np.diag(shares.mean(0)) - shares.T @ shares / len(shares)
+    deviations = points - points[0]  # exactly 0 where there is no noise
+    deviations -= deviations.mean(0)
+    return Moments(points.mean(0), deviations.T @ deviations / len(points), slopes @ jacobian)
+
+
+def _calibrated(calibration: Calibration, method: Method, mean: Float64, covariance: Float64) -> Float64:
+    fit = calibration.fits[method.name]
+    scales = np.sqrt(fit.variance_scale, dtype=np.float64)
+    result: Float64 = covariance * np.outer(scales, scales) + np.diag(fit.noise_variance)
+    for output, head in calibration.variance_heads:
+        result[:, output, output] += np.maximum(mean[:, head], 0)
+    return result

@@ -1,0 +1,51 @@
+"""Monte Carlo in float64, with the masks and the sensor noise that the compiled `mc` draws."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgemp import draws
+from edgemp.arrays import Float64
+from edgemp.methods import Method
+from edgemp.network import Dropout, Network
+from edgemp.reference.sampling import run
+
+_SAMPLES_AT_ONCE = 2_000
+
+
+def monte_carlo(network: Network, method: Method, x: Float64, noise: Float64) -> tuple[Float64, Float64]:
+    """The mean and covariance for one input row, under sensor noise of covariance `noise`."""
+    factor = cholesky(noise)
+    starts = range(0, method.samples, _SAMPLES_AT_ONCE)
+    chunks = (np.arange(start, min(start + _SAMPLES_AT_ONCE, method.samples)) for start in starts)
+    outputs = np.vstack([_outputs(network, method.seed, samples, x, factor) for samples in chunks])
+    return outputs.mean(0), np.atleast_2d(np.cov(outputs.T))
+
+
+def cholesky(covariance: Float64) -> Float64:
+    """An upper factor that allows for singular matrices: a direction without variance gets a row of zeros."""
+    factor, rest = np.zeros_like(covariance), covariance.copy()
+    for i in range(len(rest)):
+        if rest[i, i] > 1e-5 * covariance[i, i]:
+            factor[i, i:] = rest[i, i:] / np.sqrt(rest[i, i])
+            rest -= np.outer(factor[i], factor[i])
+    return factor
+
+
+def _outputs(network: Network, seed: int, samples: NDArray[np.int64], x: Float64, factor: Float64) -> Float64:
+    def counters(stream: int, width: int) -> NDArray[np.uint32]:
+        counts = draws.stream_key(seed, stream) + samples[:, None] * width + np.arange(width)
+        return counts.astype(np.uint32)
+
+    def drop(site: Dropout, values: Float64) -> Float64:
+        uniform = _hashed(counters(network.every(Dropout).index(site), site.width)) >> 8
+        return np.where(uniform < round(site.rate * 2**24), 0, values / (1 - site.rate))
+
+    words = _hashed(counters(draws.SENSOR_STREAM, len(x))[..., None] * np.uint32(3) + np.arange(3, dtype=np.uint32))
+    normals = (words.view(np.uint8) - 127.5).sum(-1) / np.sqrt(256**2 - 1)
+    return run(network, x + normals @ factor, drop)
+
+
+def _hashed(bits: NDArray[np.uint32]) -> NDArray[np.uint32]:
+    for shift, multiplier in ((16, 0x7FEB352D), (15, 0x846CA68B), (16, 1)):
+        bits = (bits ^ (bits >> np.uint32(shift))) * np.uint32(multiplier)
+    return bits

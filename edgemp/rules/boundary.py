@@ -1,0 +1,98 @@
+"""Take the caller's inputs, and hand over results with their status."""
+
+import math
+
+from edgemp.rules.language import Const, In, Out, is_finite
+from edgemp.status import Status
+
+
+def read_inputs(status: int, width: int, stride: int, x: In, mean: Out) -> int:
+    for i in range(width):
+        mean[i] = x[i]
+        if not is_finite(x[i]):
+            status |= Status.NOT_FINITE
+    for i in range(width, stride):
+        mean[i] = 0.0
+    return status
+
+
+def read_noise(status: int, width: int, noise: In, step: int, variance: Out) -> int:
+    """Sensor variances, from a vector or from a matrix's diagonal."""
+    for i in range(width):
+        variance[i] = noise[i * step]
+        if not is_finite(variance[i]) or variance[i] < 0.0:
+            status |= Status.NOT_FINITE
+    return status
+
+
+def require_noise(status: int, width: int, variance: In) -> int:
+    missing = int(Status.NO_UNCERTAINTY)
+    for i in range(width):
+        if variance[i] > 0.0:
+            missing = 0
+    return status | missing
+
+
+def guard_inputs(status: int, width: int, low: In, high: In, x: In) -> int:
+    for i in range(width):
+        if x[i] < low[i] or x[i] > high[i]:
+            status |= Status.INPUT_OUT_OF_RANGE
+    return status
+
+
+def guard_variances(status: int, outputs: int, limits: In, step: int, spread: In) -> int:
+    for i in range(outputs):
+        if spread[i * step] > limits[i]:
+            status |= Status.VARIANCE_HIGH
+    return status
+
+
+def calibrate(outputs: int, std_scales: In, noise: In, full: Const[bool], spread: Out) -> None:
+    """Scale dropout's share of the spread, and add the observation noise."""
+    for row in range(outputs):
+        if full:
+            for column in range(outputs):
+                spread[row * outputs + column] *= std_scales[row] * std_scales[column]
+            spread[row * outputs + row] += noise[row]
+        else:
+            spread[row] = spread[row] * (std_scales[row] * std_scales[row]) + noise[row]
+
+
+def add_variance_head(head: In, variance: Out) -> None:
+    if head[0] > 0.0:
+        variance[0] += head[0]
+
+
+def check_finite(status: int, count: int, values: In) -> int:
+    for i in range(count):
+        if not is_finite(values[i]):
+            status |= Status.NOT_FINITE
+    return status
+
+
+def deliver(status: int, outputs: int, full: Const[bool], mean_in: In, spread_in: In, mean: Out, spread: Out) -> int:
+    """Write the results. Those that cannot be used get infinite variances, so that a test against a limit fails safe."""
+    size = outputs * outputs if full else outputs
+    step = outputs + 1 if full else 1
+    for i in range(size):
+        spread[i] = spread_in[i]
+        if not is_finite(spread_in[i]):
+            status |= Status.NOT_FINITE
+    for i in range(outputs):
+        mean[i] = mean_in[i]
+        if not is_finite(mean_in[i]) or spread_in[i * step] < 0.0:
+            status |= Status.NOT_FINITE
+    if status & (Status.NOT_FINITE | Status.NO_UNCERTAINTY) != 0:
+        for i in range(size):
+            spread[i] = math.inf if i % step == 0 else 0.0
+    if status & Status.NOT_FINITE != 0:
+        status = Status.NOT_FINITE
+        for i in range(outputs):
+            mean[i] = math.nan
+    return status
+
+
+def deliver_jacobian(status: int, outputs: int, width: int, stride: int, slopes: In, jacobian: Out) -> None:
+    for row in range(outputs):
+        for i in range(width):
+            jacobian[row * width + i] = math.nan if status == Status.NOT_FINITE else slopes[row * stride + i]

@@ -1,0 +1,35 @@
+"""Dropout on the inputs, as a weighted list of the ways its mask can fall."""
+
+from edgemp.rules.language import Const, In, Out, load, splat, store, vectors
+from edgemp.rules.sampling import add_outer
+
+
+def case_mask(stride: int, rate: float, count: int, dropped: In, mask: Out) -> None:
+    """`dropped` lists `count` units, or -1 for none."""
+    for i in vectors(stride):
+        store(mask, i, splat(1.0 / (1.0 - rate)))
+    for slot in range(count):
+        if dropped[slot] >= 0.0:
+            mask[int(dropped[slot])] = 0.0
+
+
+def mix_cases(
+    cases: int,
+    outputs: int,
+    stride: int,
+    weights: In,
+    spread_weights: In,
+    about_mean: Const[bool],
+    means: In,
+    full: Const[bool],
+    mean: Out,
+    spread: Out,
+) -> None:
+    """Average the cases' means, and add their scatter: about that average, or about the first case."""
+    for i in vectors(stride):
+        shift = splat(0.0)
+        for case in range(1, cases):
+            shift += (load(means, case * stride + i) - load(means, i)) * weights[case]
+        store(mean, i, load(means, i) + shift)
+    for case in range(cases):
+        add_outer(outputs, spread_weights[case], means + case * stride, mean if about_mean else means, full, spread)

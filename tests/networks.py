@@ -1,0 +1,126 @@
+"""Small seeded networks and bundles, built without PyTorch."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from edgemp import Bundle, reference
+from edgemp.activations import FUNCTIONS
+from edgemp.bundle import CALIBRATED_METHODS, Calibration, MethodFit
+from edgemp.network import (
+    Activation,
+    Add,
+    Concat,
+    Dense,
+    Dropout,
+    Input,
+    LayerNorm,
+    Network,
+    Scale,
+    Slice,
+    Softmax,
+)
+
+PARAMETERS = {"leaky_relu": (0.1,), "elu": (1.0,), "clip": (-0.5, 1.0)}
+
+
+class Layers:
+    """Makes nodes with random weights."""
+
+    def __init__(self, seed=0):
+        self.rng = np.random.default_rng(seed)
+
+    def dense(self, source, width, gain=1.2):
+        weight = self.rng.normal(size=(width, source.width)) * gain / np.sqrt(source.width)
+        return Dense(sources=(source,), weight=weight, bias=0.3 * self.rng.normal(size=width))
+
+    def scale(self, source):
+        return Scale(sources=(source,), scale=self._gains(source), shift=0.3 * self.rng.normal(size=source.width))
+
+    def layer_norm(self, source):
+        shift = 0.3 * self.rng.normal(size=source.width)
+        return LayerNorm(sources=(source,), gain=self._gains(source), shift=shift, epsilon=1e-5)
+
+    def _gains(self, source):
+        return self.rng.uniform(0.5, 1.5, source.width) * self.rng.choice([-1, 1], source.width)
+
+
+def activation(source, kind="relu", parameters=None):
+    return Activation(sources=(source,), kind=kind, parameters=parameters or PARAMETERS.get(kind, ()))
+
+
+def dropout(source, rate=0.1):
+    return Dropout(sources=(source,), rate=rate) if rate else source
+
+
+def bundle_of(output, name="net", rows=8, **fields):
+    network = Network(output)
+    inputs = np.random.default_rng(1).normal(size=(rows, network.input.width)).astype(np.float32)
+    return Bundle(name, network, inputs, reference.plain(network, inputs), **fields)
+
+
+def mlp(widths=(5, 12, 9, 3), kind="relu", rate=0.1, input_rate=0.0, seed=0, **fields):
+    """A bundle with dropout after each hidden layer."""
+    layers = Layers(seed)
+    node = dropout(Input(size=widths[0]), input_rate)
+    for width in widths[1:-1]:
+        node = dropout(activation(layers.dense(node, width), kind), rate)
+    return bundle_of(layers.dense(node, widths[-1]), **fields)
+
+
+def every_layer(seed=0, **fields):
+    """A bundle with each kind of node and activation, the DroQ block, and a softmax head beside a plain one."""
+    layers, x = Layers(seed), Input(size=6)
+    trunk = activation(layers.layer_norm(dropout(layers.dense(layers.scale(x), 18), 0.05)))
+    parts = [activation(layers.dense(trunk, 3, gain=0.5), kind) for kind in FUNCTIONS]
+    mixed = dropout(layers.scale(Concat(sources=(*parts, Slice(sources=(x,), start=1, stop=4)))))
+    residual = layers.layer_norm(Add(sources=(trunk, layers.dense(mixed, 18))))
+    heads = layers.dense(residual, 2), Softmax(sources=(layers.dense(residual, 3),))
+    return bundle_of(Concat(sources=heads), **fields)
+
+
+def random_graph(seed):
+    """A bundle of random shape, with branches, and with dropout somewhere."""
+    layers = Layers(seed)
+    rng, kinds = layers.rng, [kind for kind in FUNCTIONS if kind != "exp"]
+    x = Input(size=int(rng.integers(1, 10)))
+    nodes = [x, layers.dense(dropout(x, rng.choice([0, 0, 0.05])), width := int(rng.integers(3, 40)))]
+    noisy_step = rng.integers(5)
+    for step in range(7):
+        node, earlier = nodes[-1], nodes[rng.integers(len(nodes))]
+        if step == noisy_step or rng.random() < 0.25:
+            node = dropout(node, rng.uniform(0.02, 0.4))
+        match rng.integers(8):
+            case 0:
+                node = layers.scale(node)
+            case 1 if node.width > 3:
+                node = activation(layers.layer_norm(node), str(rng.choice(kinds)))
+            case 2:
+                node = Add(
+                    sources=(node, earlier if earlier.width == node.width else layers.dense(earlier, node.width))
+                )
+            case 3:
+                node = Concat(sources=(earlier, node))
+            case 4 if node.width > 3:
+                node = Slice(sources=(node,), start=1, stop=node.width - 1)
+            case 5:
+                node = activation(node, str(rng.choice(kinds)))
+            case _:
+                node = activation(layers.dense(node, int(rng.choice([width, 5, 17, 33]))), str(rng.choice(kinds)))
+        nodes.append(node)
+    output = layers.dense(nodes[-1], int(rng.choice([1, 2, 5, 9])))
+    match rng.integers(5):
+        case 0:
+            output = Concat(sources=(output, Softmax(sources=(layers.dense(nodes[-1], 3),), log=bool(seed % 2))))
+        case 1:
+            output = activation(output, "tanh")
+    return bundle_of(output)
+
+
+def calibrated(bundle, variance_limit=1e6, variance_heads=()):
+    """The bundle with a made-up calibration, whose inputs range from -4 to 4."""
+    ramp = np.arange(1.0, bundle.outputs + 1)
+    fit = MethodFit(2 * ramp, 0.01 * ramp, 1.6 + 0 * ramp, variance_limit + 0 * ramp)
+    bound = np.full(bundle.inputs, 4.0)
+    calibration = Calibration(0.9, dict.fromkeys(CALIBRATED_METHODS, fit), -bound, bound, variance_heads)
+    return replace(bundle, calibration=calibration)
