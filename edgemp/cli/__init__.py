@@ -6,6 +6,7 @@ import warnings
 
 import typer
 
+from edgemp.cli import devices
 from edgemp.cli.console import BAD_INPUT, messages
 from edgemp.errors import EdgempError
 
@@ -15,6 +16,10 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+app.command()(devices.emit)
+app.command()(devices.verify)
+app.command()(devices.bench)
+app.command()(devices.targets)
 
 
 def main() -> None:

@@ -1,0 +1,123 @@
+"""The commands `emit`, `verify`, `bench` and `targets`."""
+
+import shutil
+import warnings
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from edgemp.bundle import load
+from edgemp.cli.console import CHECK_FAILED, messages, print_json, results
+from edgemp.errors import EdgempError
+from edgemp.methods import DEFAULT_METHOD, DEFAULT_SAMPLES, METHODS
+
+_METHODS = ", ".join(METHODS)
+
+BundlePath = Annotated[Path, typer.Argument(metavar="BUNDLE", help="An .emp file.")]
+RunTarget = Annotated[
+    str, typer.Option(help="A name from `edgemp targets`, a target's folder, serial:PORT or ssh://USER@HOST.")
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+
+
+def emit(
+    bundle_path: BundlePath,
+    folder: Annotated[Path, typer.Option("--out", "-o", metavar="DIR", help="The folder to write into.")],
+    method: Annotated[str | None, typer.Option(help=f"One of {_METHODS}.", show_default=DEFAULT_METHOD)] = None,
+    target: Annotated[str, typer.Option(help="generic, a name from `edgemp targets`, or a folder.")] = "generic",
+    project: Annotated[str | None, typer.Option(help="Also write a project: cmake or arduino.")] = None,
+    harness: Annotated[bool, typer.Option("--harness", help="Also write firmware for --target serial:PORT.")] = False,
+) -> None:
+    """Write the model as one C header, and report the memory that it needs."""
+    from edgemp.emit.headers import emit_target
+    from edgemp.emit.projects import emission
+    from edgemp.harness.building import measure_memory
+    from edgemp.harness.device import Memory
+    from edgemp.report.devices import memory_table
+
+    bundle, processor = load(bundle_path), emit_target(target)
+    emitted = emission(bundle, method, processor, project, harness)
+    for path in emitted.write(folder):
+        results.print(str(path))
+
+    memories = {each.name: Memory(header.workspace_bytes) for each, header in emitted.headers.items()}
+    if processor is not None:
+        try:
+            for each, header in emitted.headers.items():
+                memories[each.name] = measure_memory(bundle, each, header, processor)
+        except EdgempError as error:
+            warnings.warn(f"The files are written, but flash and stack were not measured. {error}", stacklevel=1)
+    results.print(memory_table(memories, {each.name: header.weight_bytes for each, header in emitted.headers.items()}))
+
+
+def verify(
+    bundle_path: BundlePath,
+    target: RunTarget = "numba",
+    method: Annotated[str | None, typer.Option(help=f"One of {_METHODS}.", show_default="all")] = None,
+    inputs: Annotated[
+        Path | None, typer.Option(help="Rows to check, as CSV or .npy.", show_default="the bundle's test inputs")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Check that a target computes what the desktop reference computes."""
+    from edgemp import harness
+    from edgemp.report.devices import verification_json, verification_report
+    from edgemp.tables import read_table
+
+    bundle = load(bundle_path)
+    rows = None if inputs is None else read_table(inputs, bundle.inputs, bundle.input_names)
+    with messages.status("Verifying"):
+        result = harness.verify(bundle, target, None if method is None else [method], rows)
+    if as_json:
+        print_json(verification_json(result))
+    else:
+        results.print(verification_report(result))
+    if not result.passed:
+        raise typer.Exit(CHECK_FAILED)
+
+
+def bench(
+    bundle_path: BundlePath,
+    target: RunTarget = "numba",
+    method: Annotated[
+        str | None, typer.Option(help="Time only this one, beside mc and plain.", show_default="all")
+    ] = None,
+    samples: Annotated[int, typer.Option(help="How many samples mc draws.")] = DEFAULT_SAMPLES,
+    deadline: Annotated[
+        str | None,
+        typer.Option(
+            help=f"Fail if the worst case of --method, or of {DEFAULT_METHOD}, is over this: "
+            "250us, 1.5ms, or a number in the target's unit."
+        ),
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Time each method on a target, beside Monte Carlo and the plain model."""
+    from edgemp import harness
+    from edgemp.report.devices import benchmark_json, benchmark_report
+
+    bundle = load(bundle_path)
+    messages.print(f"Timing on {target}...")  # a spinner's thread would disturb the timing
+    result = harness.bench(bundle, target, method, samples, deadline)
+    if as_json:
+        print_json(benchmark_json(result))
+    else:
+        results.print(benchmark_report(result))
+    if not result.passed:
+        raise typer.Exit(CHECK_FAILED)
+
+
+def targets() -> None:
+    """List the targets, and what to install for those that cannot run here."""
+    from edgemp.harness.building import is_ready
+    from edgemp.report.devices import targets_report
+    from edgemp.targets import find_target, shipped_names
+
+    rows: list[tuple[str, str, str | None]] = [("numba", "The Numba predictor on this machine", None)]
+    for target in map(find_target, shipped_names()):
+        rows.append((target.name, target.description, None if is_ready(target) else target.install_line))
+    rows.append(("serial:PORT", "A board that runs the firmware from `emit --harness`", None))
+    needs_ssh = None if shutil.which("ssh") else "sudo apt-get install openssh-client"
+    rows.append(("ssh://USER@HOST", "A Jetson, or any Linux board with a C compiler", needs_ssh))
+    results.print(targets_report(rows))

@@ -1,0 +1,19 @@
+"""Write a bundle as C: the header alone, or with a harness or a project around it."""
+
+from pathlib import Path
+
+from edgemp.bundle import Bundle
+from edgemp.emit.headers import GENERIC, emit_target, header_for
+from edgemp.files import PathLike, write_atomically
+from edgemp.methods import Method
+
+__all__ = ["emit_c"]
+
+
+def emit_c(bundle: Bundle, folder: PathLike, method: str | None = None, target: PathLike = GENERIC) -> Path:
+    """Write one self-contained C99 header into `folder`, and return its path.
+
+    `target` picks the vector instructions: "generic" (none), "host", a name from `edgemp targets`, or a folder.
+    """
+    header = header_for(bundle, Method() if method is None else Method(method), emit_target(target))
+    return write_atomically(Path(folder) / f"{header.prefix}.h", header.text)

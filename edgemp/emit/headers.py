@@ -1,0 +1,40 @@
+"""The header for a method and a target."""
+
+from edgemp.bundle import Bundle
+from edgemp.compiler.header import Header, render_header
+from edgemp.compiler.instruction_sets import INSTRUCTION_SETS, host_instruction_set
+from edgemp.emit.firmware import Model
+from edgemp.errors import EdgempError
+from edgemp.files import PathLike
+from edgemp.methods import Method
+from edgemp.targets import Target, find_target
+
+GENERIC = "generic"
+
+
+def emit_target(name: PathLike) -> Target | None:
+    """None stands for `generic`, portable C for no processor in particular."""
+    return None if name == GENERIC else find_target(name, others=[GENERIC])
+
+
+def _instruction_set(target: Target | None) -> str:
+    if target is None:
+        return "scalar"
+    if target.instruction_set == "host":
+        return host_instruction_set().name
+    if target.instruction_set not in INSTRUCTION_SETS:
+        raise EdgempError(
+            f"The target {target.name} names the instruction set {target.instruction_set!r}. "
+            f"Choose from {', '.join(INSTRUCTION_SETS)} and host."
+        )
+    return target.instruction_set
+
+
+def header_for(bundle: Bundle, method: Method, target: Target | None, prefix: str | None = None) -> Header:
+    if not isinstance(bundle, Bundle):
+        raise EdgempError(f"A bundle is needed, not a {type(bundle).__name__}. Use edgemp.load or edgemp.freeze.")
+    return render_header(bundle, method, _instruction_set(target), prefix)
+
+
+def as_model(header: Header, method: Method) -> Model:
+    return Model(header.prefix, header.text, method.samples if method.name == "mc" else 0)

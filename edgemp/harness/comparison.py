@@ -1,0 +1,105 @@
+"""Judge a device's numbers against the float64 reference, with room for float32."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from edgemp import reference
+from edgemp.arrays import Float32, Float64
+from edgemp.bundle import Bundle
+from edgemp.methods import Method
+from edgemp.reference import Expected
+from edgemp.status import Status
+
+JACOBIAN_TOLERANCE = 1e-3
+NUDGE = 1e-5
+
+TOLERANCES = (
+    f"{reference.TOLERANCES} A covariance has the room that follows from its two standard deviations. A Jacobian "
+    f"has {JACOBIAN_TOLERANCE:.1%} of the output's steepest slope. Both also get whatever they move by when the input "
+    f"moves by {NUDGE:.3%} of its size, as at a kink."
+)
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    error: float | None = None
+    """The worst error as a share of its tolerance, for a check of numbers."""
+    failure: str | None = None
+
+    @property
+    def passed(self) -> bool:
+        return self.failure is None
+
+
+def compare(name: str, found: ArrayLike, wanted: ArrayLike, tolerance: Float64) -> Check:
+    """Arrays have a leading axis of rows. A value that is not finite must be matched exactly."""
+    found, wanted = np.asarray(found, np.float64), np.asarray(wanted, np.float64)
+    with np.errstate(all="ignore"):
+        errors = np.abs(found - wanted) / tolerance
+    errors[np.isnan(errors)] = np.inf
+    errors[(found == wanted) | (np.isnan(found) & np.isnan(wanted))] = 0
+    worst = np.unravel_index(errors.argmax(), errors.shape)
+    if errors[worst] <= 1:
+        return Check(name, float(errors[worst]))
+    row, *element = map(int, worst)
+    place = f"row {row}, element {', '.join(map(str, element))}"
+    failure = f"{place} is {found[worst]:.7g}, but should be {wanted[worst]:.7g} +- {tolerance[worst]:.2g}"
+    return Check(name, float(errors[worst]), failure)
+
+
+def deviations(variance: ArrayLike) -> Float64:
+    """A negative variance gives NaN, which fails."""
+    with np.errstate(invalid="ignore"):
+        return np.sqrt(np.asarray(variance, np.float64))
+
+
+def compare_status(name: str, found: ArrayLike, expected: Expected, bundle: Bundle, method: Method) -> Check:
+    found = np.asarray(found)
+    wrong = found ^ expected.status
+    if bundle.calibration is not None and method.name in bundle.calibration.fits:
+        limit = deviations(bundle.calibration.fits[method.name].variance_limit)
+        borderline = (np.abs(deviations(expected.variance) - limit) <= expected.std_tolerance).any(axis=1)
+        wrong[borderline] &= ~int(Status.VARIANCE_HIGH)
+    if not wrong.any():
+        return Check(name)
+    row = np.flatnonzero(wrong)[0]
+    return Check(name, failure=f"row {row} is {found[row]}, but should be {expected.status[row]}")
+
+
+def matrix_tolerances(
+    bundle: Bundle, rows: Float32, method: Method, input_covariance: Float32 | None, expected: Expected
+) -> tuple[Float64, Float64]:
+    """For the covariance and for the Jacobian."""
+    std, room = _finite(deviations(expected.variance)), _finite(expected.std_tolerance)
+    covariance = room[:, :, None] * (std + room)[:, None, :] + std[:, :, None] * room[:, None, :]
+
+    # Slopes are compared per typical step of each input, so that inputs' units do not matter.
+    step = input_scale(bundle)
+    steepest = np.abs(_finite(expected.jacobian) * step).max(axis=(0, 2))
+    jacobian = (JACOBIAN_TOLERANCE * steepest + _finite(expected.mean_tolerance))[:, :, None] / step
+
+    # Where no noise smooths a kink, rounding decides which side a unit is on, and either slope is right.
+    nudges = NUDGE * (np.abs(rows) + step) * np.random.default_rng(0).choice([-1, 1], (3, *rows.shape))
+    nearby = [reference.expected(bundle, rows + nudge, method, input_covariance) for nudge in (*nudges, *-nudges)]
+    covariance += _reach([near.covariance for near in nearby], expected.covariance)
+    jacobian += _reach([near.jacobian for near in nearby], expected.jacobian)
+    return covariance, jacobian
+
+
+def input_scale(bundle: Bundle) -> Float64:
+    """How much each input typically varies."""
+    rows = bundle.test_inputs.astype(np.float64)
+    spread, size = rows.std(axis=0), np.abs(rows).max(axis=0)
+    return np.where(spread > 0, spread, np.where(size > 0, size, 1.0))
+
+
+def _reach(values: list[Float64], centre: Float64) -> Float64:
+    reach: Float64 = np.abs(_finite(np.array(values)) - _finite(centre)).max(axis=0)
+    return reach
+
+
+def _finite(values: Float64) -> Float64:
+    return np.where(np.isfinite(values), values, 0.0)

@@ -1,0 +1,69 @@
+"""The Numba predictor as a device."""
+
+from functools import cached_property
+from time import perf_counter_ns
+
+import numpy as np
+
+from edgemp.arrays import Float32, Float64
+from edgemp.bundle import Bundle
+from edgemp.compiler.instruction_sets import host_instruction_set
+from edgemp.emit.firmware import Coverage
+from edgemp.harness.device import NANOSECONDS, Linearization, Memory, Prediction, Toolchain
+from edgemp.methods import Method
+
+NUMBA = "numba"
+
+
+class Desktop:
+    unit = NANOSECONDS
+    coverage = Coverage.WITH_INPUT_COVARIANCE
+
+    def __init__(self, bundle: Bundle, method: Method) -> None:
+        # Only here, so that checking a device does not wait for Numba to load.
+        import numba
+
+        from edgemp.predictor import compile
+
+        self.toolchain = Toolchain(f"Numba {numba.__version__}", "", host_instruction_set().name)
+        self._predictor = compile(bundle, method=method.name, samples=method.samples, seed=method.seed)
+        self._outputs = bundle.outputs
+
+    def predict(self, x: Float32) -> Prediction:
+        mean, variance = self._blank(2, self._outputs)
+        return Prediction(int(self._predictor.predict_into(x, mean, variance)), mean, variance)
+
+    def linearize(self, x: Float32, input_covariance: Float32 | None) -> Linearization:
+        k, predictor = self._outputs, self._predictor
+        results = self._blank(k), self._blank(k, k), self._blank(k, len(x))
+        status = predictor.linearize_kernel(predictor.weights, predictor.new_workspace(), x, input_covariance, *results)
+        return Linearization(int(status), *results)
+
+    def selftest(self) -> None:
+        return None
+
+    def time(self, x: Float32, calls: int) -> Float64:
+        """`predict_into` as a control loop in Python meets it, the cost of the call included."""
+        predict_into = self._predictor.predict_into
+        mean, variance = self._blank(2, self._outputs)
+        durations = np.empty(calls)
+        for call in range(calls):
+            start = perf_counter_ns()
+            predict_into(x, mean, variance)
+            durations[call] = perf_counter_ns() - start
+        return np.maximum(durations - self._overhead, 0)
+
+    def memory(self, x: Float32) -> Memory:
+        return Memory(self._predictor.new_workspace().nbytes)
+
+    @cached_property
+    def _overhead(self) -> float:
+        durations = np.empty(1_000)
+        for call in range(len(durations)):
+            start = perf_counter_ns()
+            durations[call] = perf_counter_ns() - start
+        return float(np.median(durations))
+
+    @staticmethod
+    def _blank(*shape: int) -> Float32:
+        return np.full(shape, -1e30, np.float32)

@@ -1,0 +1,172 @@
+"""One method of one model, running somewhere, and the harness firmware as such a device."""
+
+import math
+import struct
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgemp.arrays import Float32, Float64
+from edgemp.emit.firmware import Coverage
+from edgemp.errors import EdgempError
+from edgemp.harness.link import Command, Link
+
+NANOSECONDS, CYCLES, INSTRUCTIONS = UNITS = ("ns", "cycles", "instructions")
+"""In the order of `edgemp_unit`. Instructions are emulated."""
+MAX_TIMED_CALLS = 64
+
+_DESCRIPTION = struct.Struct("<64s16s7If")
+_MOST_PER_SECOND = {NANOSECONDS: 1e9, CYCLES: 1e9, INSTRUCTIONS: 3e8}
+
+Words = NDArray[np.uint32]
+
+
+class Prediction(NamedTuple):
+    status: int
+    mean: Float32
+    variance: Float32
+
+
+class Linearization(NamedTuple):
+    status: int
+    mean: Float32
+    covariance: Float32
+    jacobian: Float32
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    compiler: str
+    flags: str
+    instruction_set: str
+
+
+@dataclass(frozen=True)
+class Memory:
+    """Bytes that `predict` needs. None stands for a figure that this target cannot give."""
+
+    workspace: int
+    flash: int | None = None
+    stack: int | None = None
+    stack_is_lower_bound: bool = False
+
+
+class Device(Protocol):
+    @property
+    def unit(self) -> str: ...
+
+    @property
+    def coverage(self) -> Coverage: ...
+
+    @property
+    def toolchain(self) -> Toolchain | None: ...
+
+    def predict(self, x: Float32) -> Prediction: ...
+
+    def linearize(self, x: Float32, input_covariance: Float32 | None) -> Linearization: ...
+
+    def selftest(self) -> bool | None:
+        """Whether it passed, or None if there is none."""
+
+    def time(self, x: Float32, calls: int) -> Float64:
+        """The duration of each of `calls` calls of `predict`, less the cost of measuring."""
+
+    def memory(self, x: Float32) -> Memory: ...
+
+
+class Description(NamedTuple):
+    """What an image says about one of its models."""
+
+    sha256: str
+    method: str
+    samples: int
+    workspace_bytes: int
+    models: int
+    inputs: int
+    outputs: int
+    coverage: Coverage
+    unit: str
+    ticks_per_unit: float
+
+
+def describe(link: Link, model: int) -> Description:
+    try:
+        *texts, samples, workspace, models, inputs, outputs, coverage, unit, ticks = _DESCRIPTION.unpack(
+            link.ask(Command.DESCRIBE, model)
+        )
+        sha256, method = (text.rstrip(b"\0").decode("ascii") for text in texts)
+        if not (sha256 + method).isprintable() or not 0 < ticks < math.inf:
+            raise ValueError("a name or the clock's scale is impossible")
+        return Description(
+            sha256, method, samples, workspace, models, inputs, outputs, Coverage(coverage), UNITS[unit], ticks
+        )
+    except (struct.error, ValueError, IndexError) as error:
+        raise EdgempError(
+            f"{link.channel.name} describes itself wrongly: {error}. Check the arguments of edgemp_serve."
+        ) from error
+
+
+@dataclass
+class Firmware:
+    """A `Device` behind a link."""
+
+    link: Link
+    model: int = 0
+    toolchain: Toolchain | None = None
+    flash_bytes: int | None = None
+    description: Description = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.description = describe(self.link, self.model)
+
+    @property
+    def unit(self) -> str:
+        return self.description.unit
+
+    @property
+    def coverage(self) -> Coverage:
+        return self.description.coverage
+
+    def predict(self, x: Float32) -> Prediction:
+        words = self._ask(Command.PREDICT, 1 + 2 * self.description.outputs, x)
+        mean, variance = words[1:].view("<f4").reshape(2, -1)
+        return Prediction(int(words[0]), mean, variance)
+
+    def linearize(self, x: Float32, input_covariance: Float32 | None) -> Linearization:
+        d, k = self.description.inputs, self.description.outputs
+        floats = x if input_covariance is None else np.concatenate([x, input_covariance.ravel()])
+        words = self._ask(Command.LINEARIZE, 1 + k * (1 + k + d), floats)
+        mean, covariance, jacobian = np.split(words[1:].view("<f4"), [k, k + k * k])
+        return Linearization(int(words[0]), mean, covariance.reshape(k, k), jacobian.reshape(k, d))
+
+    def selftest(self) -> bool | None:
+        return not self._ask(Command.SELFTEST, 1)[0] if self.coverage >= Coverage.WITH_LINEARIZE else None
+
+    def time(self, x: Float32, calls: int) -> Float64:
+        durations = self._in_units(self._ask(Command.TIME, calls, x, calls))
+        wrap_seconds = 2**32 / self.description.ticks_per_unit / _MOST_PER_SECOND[self.unit]
+        if self.link.computing_seconds / calls > wrap_seconds:
+            raise EdgempError("One call takes too long for the harness's 32-bit clock. Use fewer samples.")
+        return np.maximum(durations - self._overhead, 0)
+
+    def memory(self, x: Float32) -> Memory:
+        stack, probed = map(int, self._ask(Command.MEASURE_STACK, 2, x))
+        return Memory(self.description.workspace_bytes, self.flash_bytes, stack, stack >= probed)
+
+    @cached_property
+    def _overhead(self) -> float:
+        ticks = self._ask(Command.TIME_NOTHING, MAX_TIMED_CALLS, calls=MAX_TIMED_CALLS)
+        return float(np.median(self._in_units(ticks)))
+
+    def _in_units(self, ticks: Words) -> Float64:
+        return np.rint(ticks.astype(np.float64) / self.description.ticks_per_unit)
+
+    def _ask(self, command: Command, words: int, floats: Float32 | None = None, calls: int = 0) -> Words:
+        payload = b"" if floats is None else floats.astype("<f4").tobytes()
+        content = self.link.ask(command, self.model, payload, calls, reply_bytes=4 * words)
+        if len(content) != 4 * words:
+            raise EdgempError(f"{self.link.channel.name} sent a result of the wrong size. Flash the harness again.")
+        return np.frombuffer(content, "<u4")

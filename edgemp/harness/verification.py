@@ -1,0 +1,138 @@
+"""Does a target compute what the desktop reference computes?"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from edgemp import reference
+from edgemp.arrays import Float32, as_rows
+from edgemp.bundle import Bundle
+from edgemp.emit.firmware import Coverage
+from edgemp.harness.comparison import Check, compare, compare_status, deviations, input_scale, matrix_tolerances
+from edgemp.harness.desktop import NUMBA
+from edgemp.harness.device import INSTRUCTIONS, Device, Toolchain
+from edgemp.harness.sites import visit
+from edgemp.methods import METHODS, Method
+from edgemp.status import Status
+
+LINEARIZED_ROWS = 4
+MOST_COVARIANCE_INPUTS = 128
+"""A larger input covariance is slow to send."""
+SENSOR_NOISE = 0.05
+"""The trial input covariance's standard deviations, as a share of each input's spread."""
+
+
+@dataclass(frozen=True)
+class MethodVerdict:
+    checks: list[Check]
+    unchecked: list[str]
+    toolchain: Toolchain | None
+    emulated: bool
+
+    @property
+    def passed(self) -> bool:
+        return all(check.passed for check in self.checks)
+
+
+@dataclass(frozen=True)
+class Verification:
+    bundle: Bundle
+    target: str
+    rows: int
+    methods: dict[str, MethodVerdict]
+    too_large: dict[str, str]
+
+    @property
+    def passed(self) -> bool:
+        return not self.too_large and all(verdict.passed for verdict in self.methods.values())
+
+    @property
+    def toolchain(self) -> Toolchain | None:
+        return next(iter(self.methods.values())).toolchain
+
+    @property
+    def emulated(self) -> bool:
+        return next(iter(self.methods.values())).emulated
+
+
+def verify(
+    bundle: Bundle, target: str = NUMBA, methods: Sequence[str] | None = None, inputs: Any = None
+) -> Verification:
+    """Check `methods`, or all that the target has, on `inputs`, or on the bundle's test inputs."""
+    rows = bundle.test_inputs if inputs is None else as_rows(inputs, bundle.inputs, "inputs")
+    small = bundle.inputs <= MOST_COVARIANCE_INPUTS
+    found = visit(
+        bundle,
+        target,
+        [Method(name) for name in methods or METHODS],
+        Coverage.WITH_INPUT_COVARIANCE if small else Coverage.WITH_LINEARIZE,
+        lambda method, device: verify_device(bundle, method, device, rows),
+        required=methods or (),
+    )
+    return Verification(bundle, target, len(rows), found.results, found.too_large)
+
+
+def verify_device(bundle: Bundle, method: Method, device: Device, rows: Float32) -> MethodVerdict:
+    checks = [_check_bad_input(device, rows[0]), *_check_predict(bundle, method, device, rows)]
+    unchecked = []
+    if method.name == "plain":
+        checks.append(_check_source_model(bundle, device))
+    if (selftest_passed := device.selftest()) is not None:
+        checks.append(Check("self-test", failure=None if selftest_passed else "the header's own self-test failed"))
+
+    if device.coverage >= Coverage.WITH_LINEARIZE:
+        checks += _check_linearize("linearize", bundle, method, device, rows[:LINEARIZED_ROWS], None)
+    else:
+        unchecked += ["self-test", "linearize"]
+    if device.coverage >= Coverage.WITH_INPUT_COVARIANCE:
+        noise = _trial_covariance(bundle)
+        checks += _check_linearize("noisy linearize", bundle, method, device, rows[:LINEARIZED_ROWS], noise)
+    else:
+        unchecked.append("noisy linearize")
+    return MethodVerdict(checks, unchecked, device.toolchain, device.unit == INSTRUCTIONS)
+
+
+def _check_predict(bundle: Bundle, method: Method, device: Device, rows: Float32) -> Iterator[Check]:
+    status, mean, variance = zip(*(device.predict(x) for x in rows), strict=True)
+    expected = reference.expected(bundle, rows, method)
+    yield compare("mean", mean, expected.mean, expected.mean_tolerance)
+    yield compare("std", deviations(variance), deviations(expected.variance), expected.std_tolerance)
+    yield compare_status("status", status, expected, bundle, method)
+
+
+def _check_bad_input(device: Device, x: Float32) -> Check:
+    """A compiler that assumes finite numbers may remove the test that keeps a NaN from passing for a result."""
+    status, mean, variance = device.predict(np.append(x[:-1], np.float32("nan")))
+    if status & Status.NOT_FINITE and np.isnan(mean).all() and np.isposinf(variance).all():
+        return Check("NaN input")
+    return Check("NaN input", failure=f"the status is {status}, and the first variance {variance[0]:g}")
+
+
+def _check_source_model(bundle: Bundle, device: Device) -> Check:
+    rows = bundle.test_inputs
+    # The stored outputs were rounded to float32 too.
+    tolerance = 2 * reference.expected(bundle, rows, Method("plain")).mean_tolerance
+    return compare("source model", [device.predict(x).mean for x in rows], bundle.test_outputs, tolerance)
+
+
+def _check_linearize(
+    name: str, bundle: Bundle, method: Method, device: Device, rows: Float32, noise: Float32 | None
+) -> Iterator[Check]:
+    status, mean, covariance, jacobian = zip(*(device.linearize(x, noise) for x in rows), strict=True)
+    expected = reference.expected(bundle, rows, method, noise)
+    covariance_tolerance, jacobian_tolerance = matrix_tolerances(bundle, rows, method, noise, expected)
+    yield compare(f"{name} mean", mean, expected.mean, expected.mean_tolerance)
+    yield compare(f"{name} covariance", covariance, expected.covariance, covariance_tolerance)
+    yield compare(f"{name} Jacobian", jacobian, expected.jacobian, jacobian_tolerance)
+    yield compare_status(f"{name} status", status, expected, bundle, method)
+
+
+def _trial_covariance(bundle: Bundle) -> Float32:
+    """Neighbouring inputs are correlated, so that every entry's place matters."""
+    positions = np.arange(bundle.inputs)
+    std = SENSOR_NOISE * input_scale(bundle)
+    correlation = 0.5 ** np.abs(positions[:, None] - positions)
+    covariance: Float32 = (correlation * np.outer(std, std)).astype(np.float32)
+    return covariance

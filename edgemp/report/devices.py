@@ -1,0 +1,189 @@
+"""What `verify`, `bench`, `emit` and `targets` print, and their JSON."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict
+
+from rich import box
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from edgemp.harness import Benchmark, Verification
+from edgemp.harness.comparison import TOLERANCES, Check
+from edgemp.harness.desktop import NUMBA
+from edgemp.harness.device import INSTRUCTIONS, NANOSECONDS, Memory, Toolchain
+
+_CHECK_COLUMNS = {
+    "mean": ("mean", "source model"),
+    "std": ("std",),
+    "covariance": ("covariance",),
+    "Jacobian": ("Jacobian",),
+    "status": ("status", "NaN input"),
+    "self-test": ("self-test",),
+}
+
+
+def verification_report(result: Verification) -> RenderableType:
+    table = _table("method", *_CHECK_COLUMNS)
+    notes = []
+    for method, verdict in result.methods.items():
+        groups = ([c for c in verdict.checks if c.name.endswith(endings)] for endings in _CHECK_COLUMNS.values())
+        table.add_row(method, *map(_check_cell, groups))
+        notes += [Text(f"{method}, {c.name}: {c.failure}.", "red") for c in verdict.checks if not c.passed]
+        if verdict.unchecked:
+            notes.append(Text(f"{method}: the image has no room to check {', '.join(verdict.unchecked)}.", "yellow"))
+    where = f"{result.target} (emulated)" if result.emulated else result.target
+    if result.passed:
+        conclusion = Text(f"PASSED: {where} agrees with the reference on {result.rows:,} rows.", "bold green")
+    else:
+        conclusion = Text(f"FAILED: {where} does not compute what the reference does.", "bold red")
+    legend = Text(f"Figures are the worst error, as a share of its tolerance. {TOLERANCES}", "dim")
+    return Group(*_toolchain(result.toolchain), table, legend, *notes, *_too_large(result.too_large), conclusion)
+
+
+def verification_json(result: Verification) -> dict[str, object]:
+    methods = {
+        method: {
+            "passed": verdict.passed,
+            "checks": {check.name: _check_json(check) for check in verdict.checks},
+            "unchecked": verdict.unchecked,
+        }
+        for method, verdict in result.methods.items()
+    }
+    return _common_json(result) | {"rows": result.rows, "tolerances": TOLERANCES, "methods": methods}
+
+
+def benchmark_report(result: Benchmark) -> RenderableType:
+    unit = result.unit
+    columns = ["method", "median", "p99", "max", "speed-up"]
+    with_desktop = result.target != NUMBA
+    table = _table(*columns, *["desktop"] * with_desktop, *["deadline"] * (result.deadline is not None))
+    for method, measurement in result.methods.items():
+        timing, speed_up = measurement.timing, result.speed_up(method)
+        cells: list[str | Text] = [method]
+        cells += [_duration(value, unit) for value in (timing.median, timing.p99, timing.max)]
+        cells.append("-" if speed_up is None else f"{speed_up:.1f}x")
+        if with_desktop:
+            cells.append(_duration(result.desktop[method].median, NANOSECONDS))
+        if result.deadline is not None:
+            cells.append(Text("met", "green") if result.in_time(method) else Text("missed", "red"))
+        table.add_row(*cells)
+
+    counted = {NANOSECONDS: "time", INSTRUCTIONS: "emulated instructions (not cycles)"}.get(unit, unit)
+    parts = [Text(f"One prediction on {result.target}: {counted}", "bold"), *_toolchain(result.toolchain), table]
+    parts.append(Text(f"The speed-up is of the median, over mc with {result.samples:,} samples.", "dim"))
+    if with_desktop:
+        parts.append(Text("Desktop is the median of the Numba predictor on this machine.", "dim"))
+        parts.append(memory_table({method: measurement.memory for method, measurement in result.methods.items()}))
+    return Group(*parts, *_too_large(result.too_large), *_deadline_verdict(result))
+
+
+def benchmark_json(result: Benchmark) -> dict[str, object]:
+    methods = {
+        method: asdict(measurement.timing)
+        | {
+            "speed_up_over_mc": result.speed_up(method),
+            "flash_bytes": measurement.memory.flash,
+            "workspace_bytes": measurement.memory.workspace,
+            "stack_bytes": measurement.memory.stack,
+        }
+        for method, measurement in result.methods.items()
+    }
+    return _common_json(result) | {
+        "unit": result.unit,
+        "samples": result.samples,
+        "deadline": result.deadline,
+        "methods": methods,
+        "desktop": {method: asdict(timing) for method, timing in result.desktop.items()},
+    }
+
+
+def memory_table(memories: Mapping[str, Memory], weights: Mapping[str, int] | None = None) -> Table:
+    table = _table("bytes", *["weights"] * bool(weights), "flash", "workspace", "stack")
+    for method, memory in memories.items():
+        sizes = [*([weights[method]] if weights else []), memory.flash, memory.workspace, memory.stack]
+        cells = ["-" if size is None else f"{size:,}" for size in sizes]
+        if memory.stack_is_lower_bound:
+            cells[-1] = f"at least {cells[-1]}"
+        table.add_row(method, *cells)
+    return table
+
+
+def targets_report(targets: Iterable[tuple[str, str, str | None]]) -> RenderableType:
+    """From each target's name, its description, and the command that would make it ready, if it is not."""
+    table = Table("target", "ready", "what it is", box=box.SIMPLE_HEAD, pad_edge=False)
+    table.columns[0].no_wrap = True
+    lacking: dict[str, list[str]] = {}
+    for name, description, remedy in targets:
+        table.add_row(Text(name), Text("no", "red") if remedy else Text("yes", "green"), Text(description))
+        if remedy:
+            lacking.setdefault(remedy, []).append(name)
+    lines = [f"For {', '.join(names)}:\n    {remedy}" for remedy, names in lacking.items()]
+    # Unwrapped, so that each can be pasted.
+    return Group(table, *(Text(line, no_wrap=True, overflow="ignore") for line in lines))
+
+
+def _table(first: str, *others: str) -> Table:
+    table = Table(first, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for heading in others:
+        table.add_column(heading, justify="right", overflow="fold")
+    return table
+
+
+def _check_cell(checks: list[Check]) -> Text:
+    if not checks:
+        return Text("-")
+    if not all(check.passed for check in checks):
+        return Text("FAILED", "red")
+    errors = [check.error for check in checks if check.error is not None]
+    return Text(f"{max(errors):.1%}" if errors else "ok")
+
+
+def _check_json(check: Check) -> dict[str, object]:
+    error = check.error if check.error is not None and math.isfinite(check.error) else None
+    return {"passed": check.passed, "error": error, "failure": check.failure}
+
+
+def _common_json(result: Verification | Benchmark) -> dict[str, object]:
+    toolchain = result.toolchain
+    return {
+        "target": result.target,
+        "passed": result.passed,
+        "sha256": result.bundle.sha256,
+        "emulated": result.emulated,
+        "compiler": toolchain and toolchain.compiler,
+        "flags": toolchain and toolchain.flags,
+        "instruction_set": toolchain and toolchain.instruction_set,
+        "too_large": result.too_large,
+    }
+
+
+def _toolchain(toolchain: Toolchain | None) -> list[Text]:
+    if toolchain is None:
+        return []
+    return [Text(", ".join(filter(None, [toolchain.compiler, toolchain.flags, toolchain.instruction_set])), "dim")]
+
+
+def _too_large(reasons: Mapping[str, str]) -> list[Text]:
+    return [Text(f"{method}: {reason}", "red") for method, reason in reasons.items()]
+
+
+def _deadline_verdict(result: Benchmark) -> list[Text]:
+    if result.deadline is None or result.judged not in result.methods:
+        return []
+    worst = result.methods[result.judged].timing.max
+    suffix = "" if result.unit == NANOSECONDS else f" {result.unit}"
+    figures = (
+        f"the worst case of {result.judged} is {_duration(worst, result.unit)}, "
+        f"against a deadline of {_duration(result.deadline, result.unit)}{suffix}."
+    )
+    return [Text(f"PASSED: {figures}", "bold green") if result.passed else Text(f"FAILED: {figures}", "bold red")]
+
+
+def _duration(value: float, unit: str) -> str:
+    if unit != NANOSECONDS:
+        return f"{value:,.0f}"
+    if value < 1e3:
+        return f"{value:.0f} ns"
+    return f"{value / 1e3:.2f} us" if value < 1e6 else f"{value / 1e6:,.2f} ms"

@@ -1,0 +1,131 @@
+"""Ports, counters and budgets, on hand-written models whose costs are known."""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from edgemp import EdgempError
+from edgemp.emit.firmware import Coverage
+from edgemp.harness.building import DoesNotFitError, running
+from tests.harness.support import emulated_targets, ready_target, toy_model
+
+X = np.zeros(2, np.float32)
+
+# Two instructions a turn, for as many turns as the bits of x[0] say.
+LOOP = r"""
+    uint32_t turns;
+    memcpy(&turns, x, 4);
+    #if defined(__riscv)
+    __asm__ volatile("1: addi %0, %0, -1\n bnez %0, 1b" : "+r"(turns));
+    #elif defined(__aarch64__)
+    __asm__ volatile("1: subs %w0, %w0, 1\n b.ne 1b" : "+r"(turns) : : "cc");
+    #else
+    __asm__ volatile(".syntax unified\n 1: subs %0, %0, #1\n bne 1b" : "+l"(turns) : : "cc");
+    #endif
+"""
+USE_STACK = "volatile char deep[{size}]; for (int i = 0; i < {size}; ++i) deep[i] = 0;"
+
+
+def turns(count):
+    return np.array([count, 0], np.uint32).view(np.float32)
+
+
+def is_alive(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
+@emulated_targets
+def test_the_counter_counts_a_known_loop(name):
+    with running(ready_target(name), toy_model(LOOP)) as device:
+        base = device.time(turns(1), 1)[0]
+        assert device.unit == "instructions"
+        assert 2 <= base < 200
+        assert set(device.time(turns(1_001), 20)) == {base + 2_000}
+        # Longer than SysTick lasts. The clock's scale crosses as a float32.
+        assert device.time(turns(10_000_001), 1)[0] == pytest.approx(base + 20_000_000, abs=3)
+
+
+@pytest.mark.parametrize("name", ["cortex-m4f", "rv32imc", "aarch64", "host"])
+def test_memory_is_measured(name):
+    model = toy_model(
+        USE_STACK.format(size=600) + "deep[0] = table[(int)x[0]];", "static const char table[10000] = {1, 2};"
+    )
+    with running(ready_target(name), model) as device:
+        memory = device.memory(X)
+    assert memory.workspace == 12
+    assert 10_000 < memory.flash < 11_000
+    assert 600 <= memory.stack < 700
+    assert not memory.stack_is_lower_bound
+
+
+def test_stack_beyond_the_probe_is_a_lower_bound():
+    with running(ready_target("cortex-m0"), toy_model(USE_STACK.format(size=1200))) as device:
+        assert device.memory(X).stack_is_lower_bound
+
+
+@pytest.mark.parametrize(("qualifier", "region", "capacity"), [("const", "FLASH", 256 << 10), ("", "RAM", 14 << 10)])
+def test_a_model_that_does_not_fit_says_by_how_much(qualifier, region, capacity):
+    model = toy_model("if (table[(int)x[0]]) return 1;", f"{qualifier} char table[{capacity + 50_000}] = {{1}};")
+    with pytest.raises(DoesNotFitError) as error, running(ready_target("cortex-m0"), model):
+        pass
+    excess = int(re.search(rf"([\d,]+) bytes more {region}", str(error.value))[1].replace(",", ""))
+    assert 50_000 < excess < 55_000
+
+
+def test_checks_that_do_not_fit_are_left_out():
+    model = toy_model()
+    wide = replace(model, text=model.text.replace("TOY_INPUTS 2", "TOY_INPUTS 100"))
+    with running(ready_target("cortex-m0"), wide, Coverage.WITH_INPUT_COVARIANCE) as device:
+        assert device.coverage == Coverage.WITH_LINEARIZE
+
+
+@pytest.mark.parametrize(("name", "message"), [("cortex-m4f", "faulted"), ("rv32imc", "faulted"), ("host", "crashed")])
+def test_a_fault_is_reported_and_the_process_is_gone(name, message):
+    with (
+        pytest.raises(EdgempError, match=message),
+        running(ready_target(name), toy_model("__builtin_trap();")) as device,
+    ):
+        device.predict(X)
+    assert not is_alive(device.link.channel.process.pid)
+
+
+def test_a_hang_is_reported_and_the_emulator_is_gone():
+    hanging = running(ready_target("cortex-m4f"), toy_model("for (;;) {}"), patience=0.3)
+    with pytest.raises(EdgempError, match="silent"), hanging as device:
+        device.predict(X)
+    assert not is_alive(device.link.channel.process.pid)
+
+
+def test_the_emulator_goes_even_if_edgemp_is_killed(tmp_path):
+    ready_target("cortex-m4f")
+    script = """if True:
+        import os, signal
+        from edgemp.harness.building import running
+        from tests.harness.support import ready_target, toy_model
+        with running(ready_target("cortex-m4f"), toy_model()) as device:
+            print(device.link.channel.process.pid, flush=True)
+            os.kill(os.getpid(), signal.SIGKILL)
+    """
+    root, environment = Path(__file__).parents[2], os.environ | {"TMPDIR": str(tmp_path)}
+    killed = subprocess.run([sys.executable, "-c", script], cwd=root, env=environment, capture_output=True)
+    assert killed.returncode == -signal.SIGKILL
+    pid, limit = int(killed.stdout), time.monotonic() + 20
+    while is_alive(pid) and time.monotonic() < limit:
+        time.sleep(0.01)
+    assert not is_alive(pid)
+
+
+def test_a_compiler_error_is_quoted():
+    with pytest.raises(EdgempError, match="no_such_name"), running(ready_target("host"), toy_model("no_such_name;")):
+        pass
