@@ -28,7 +28,7 @@ def _variances(values: Any, rows: int, width: int) -> Float32:
     if not usable.all():
         row, column = np.argwhere(~usable)[0]
         raise EdgempError(
-            f"input_variance is {variance[row, column]} in row {row}, column {column}. It must be finite and not negative."
+            f"input_variance is {variance[row, column]} in row {row}, column {column}. It must be finite and >= 0."
         )
     return variance
 

@@ -1,5 +1,6 @@
 """The shapes in a network that the methods treat specially. The compiler and the reference must agree on them."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from itertools import combinations
 
@@ -16,7 +17,7 @@ def without_dropout(network: Network) -> Network:
     return network.rewritten(lambda _, node: node.source if isinstance(node, Dropout) else node)
 
 
-def downstream(network: Network, origins: list[Node] | list[Dropout]) -> set[Node]:
+def downstream(network: Network, origins: Iterable[Node]) -> set[Node]:
     """The origins, and every node that depends on one."""
     reached: set[Node] = set(origins)
     for node in network.nodes:

@@ -7,6 +7,7 @@ import pickle
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from types import FunctionType
 from typing import Any
@@ -15,7 +16,8 @@ import llvmlite.binding as llvm
 import numba
 import numpy
 from llvmlite import ir as llvm_ir
-from numba.core import cgutils, serialize, types
+from numba import types
+from numba.core import cgutils, serialize
 from numba.core.caching import NullCache
 from numba.core.compiler import CompileResult
 from numba.extending import intrinsic
@@ -27,8 +29,18 @@ from edgemp.files import write_atomically
 _DIGEST_BYTES = 32
 
 
-class Native(str):
-    """An entry point's LLVM text. In a Numba function it is called with a tuple of arrays, where None is NULL."""
+@dataclass(frozen=True)
+class Native:
+    """An entry point. In a Numba function it is called with a tuple of arrays, where None stands for NULL."""
+
+    symbol: str
+    llvm_text: str | None = field(default=None, repr=False)
+    """None if a function that is already loaded holds the code."""
+
+    @classmethod
+    def of(cls, llvm_text: str) -> "Native":
+        symbol = f"edgemp_{hashlib.sha256(llvm_text.encode()).hexdigest()[:32]}"
+        return cls(symbol, llvm_text.replace(SYMBOL, symbol))
 
 
 def jit(template: Callable[..., Any], signature: Any, constants: dict[str, object], *, nogil: bool = False) -> Any:
@@ -39,7 +51,8 @@ def jit(template: Callable[..., Any], signature: Any, constants: dict[str, objec
     function = FunctionType(template.__code__, template.__globals__ | bound)
     # Numba names machine code after the function, and code cached by different processes must not collide.
     function.__qualname__ = f"{template.__name__}_{key[:16]}"
-    dispatcher = numba.njit(nogil=nogil, no_cfunc_wrapper=True)(function)
+    # Numba's runtime would allocate a reference count for each array in each call.
+    dispatcher = numba.njit(nogil=nogil, _nrt=False)(function)
     dispatcher._cache = _Cache(key)
     dispatcher.compile(signature)
     dispatcher.disable_compile()
@@ -62,7 +75,6 @@ class _Cache(NullCache):  # type: ignore[misc]
             stored = self._path(context.codegen()).read_bytes()
             digest, payload = stored[:_DIGEST_BYTES], stored[_DIGEST_BYTES:]
             if digest == self._digest(payload):
-                context.refresh()
                 return CompileResult._rebuild(context, *pickle.loads(payload))
         return None
 
@@ -79,17 +91,16 @@ class _Cache(NullCache):  # type: ignore[misc]
         return cache_folder() / hashlib.sha256(repr((self._key, machine)).encode()).hexdigest()
 
 
-def _intrinsic(text: Native) -> Any:
-    symbol = f"edgemp_{hashlib.sha256(text.encode()).hexdigest()[:24]}"
-
+def _intrinsic(native: Native) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        module = llvm.parse_assembly(text.replace(SYMBOL, symbol))
-        module.triple, module.data_layout = builder.module.triple, builder.module.data_layout
-        context.active_code_library.add_llvm_module(module)
+        if native.llvm_text:
+            module = llvm.parse_assembly(native.llvm_text)
+            module.triple, module.data_layout = builder.module.triple, builder.module.data_layout
+            context.active_code_library.add_llvm_module(module)
         values = cgutils.unpack_tuple(builder, arguments[0])
         pointers = [_pointer(context, builder, *each) for each in zip(signature.args[0], values, strict=True)]
         kind = llvm_ir.FunctionType(llvm_ir.IntType(32), [pointer.type for pointer in pointers])
-        return builder.call(cgutils.get_or_insert_function(builder.module, kind, symbol), pointers)
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, native.symbol), pointers)
 
     def call(_: Any, arrays: Any) -> Any:
         return types.int32(arrays), generate

@@ -2,6 +2,7 @@
 
 import zlib
 from functools import cached_property
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -23,48 +24,47 @@ _CACHE_LINE = 16  # floats
 class Kernels:
     def __init__(self, bundle: Bundle, method: Method, instruction_set: InstructionSet) -> None:
         planner = Planner(bundle, method, instruction_set)
-        predict, block = planner.predict(), planner.predict_block()
-        entries = {"PREDICT": predict, "LINEARIZE": planner.linearize(takes_variance=True), "BLOCK": block or predict}
-        positions, size = {}, _CACHE_LINE
-        for constant in ir.constants(list(entries.values())):
-            positions[constant] = size
-            size += -(-constant.values.size // _CACHE_LINE) * _CACHE_LINE
-        self._code = {
-            name: Native(module_text(each, instruction_set.lanes, positions)) for name, each in entries.items()
-        }
-        self._workspace_size = memory.workspace_size(list(entries.values()))
-
+        entries = [planner.predict(), planner.linearize(takes_variance=True), *filter(None, [planner.predict_block()])]
+        self.weights, positions = _packed(ir.constants(entries))
+        code = [Native.of(module_text(entry, instruction_set.lanes, positions)) for entry in entries]
+        predict, self._linearize, *block = code
         # The first weight is a stamp, so that a function never runs on weights that were packed for another.
-        stamp = zlib.crc32("".join(self._code.values()).encode()) % 2**24
-        self.weights = aligned_zeros(size)
-        self.weights[0] = stamp
-        for constant, position in positions.items():
-            self.weights[position : position + constant.values.size] = constant.values
-        self._sizes = {"D": bundle.inputs, "K": bundle.outputs, "WEIGHTS": size, "WORKSPACE": self._workspace_size}
-        self._sizes |= {"STAMP": stamp, "BLOCK_ROWS": instruction_set.batch_rows if block else 1}
+        self.weights[0] = stamp = zlib.crc32(repr(code).encode()) % 2**24
+        self._sizes = {"D": bundle.inputs, "K": bundle.outputs, "STAMP": stamp, "WEIGHTS": len(self.weights)}
+        self._sizes |= {"WORKSPACE": memory.workspace_size(entries), "ROWS": instruction_set.batch_rows if block else 1}
 
-        self.predict = self._jit(_predict, (_in(1), _out(1), _out(1)), "PREDICT")
-        self.predict_rows = self._jit(
-            _predict_rows, (_in(2), _out(2), _out(2), _STATUSES), "PREDICT", "BLOCK", nogil=True
-        )
-        noise = types.Optional(_in(2)), types.Optional(_in(2))
+        self.predict = self._jit(_predict, (_in(1), _out(1), _out(1)), PREDICT=predict)
+        loaded = Native(predict.symbol)
+        parameters = _in(2), _out(2), _out(2), _STATUSES
+        self.predict_rows = self._jit(_predict_rows, parameters, PREDICT=loaded, BLOCK=block[0] if block else loaded)
+        inputs = _in(2), types.Optional(_in(2)), types.Optional(_in(2))
         results = _out(2), _out(3), types.Optional(_out(3)), _STATUSES
-        self.linearize_rows = self._jit(_linearize_rows, (_in(2), *noise, *results), "LINEARIZE", nogil=True)
+        self.linearize_rows = self._jit(_linearize_rows, inputs + results, LINEARIZE=self._linearize)
 
     @cached_property
     def linearize(self) -> Any:
         parameters = _in(1), types.Optional(_in(2)), _out(1), _out(2), types.Optional(_out(2))
-        return self._jit(_linearize, parameters, "LINEARIZE")
+        return self._jit(_linearize, parameters, LINEARIZE=self._linearize)
 
     def new_workspace(self) -> Float32:
-        return aligned_zeros(self._workspace_size)
+        return _aligned_zeros(self._sizes["WORKSPACE"])
 
-    def _jit(self, template: Any, parameters: tuple[Any, ...], *entries: str, nogil: bool = False) -> Any:
-        constants: dict[str, object] = {**self._sizes, **{name: self._code[name] for name in entries}}
-        return jit(template, (_in(1), _out(1), *parameters), constants, nogil=nogil)
+    def _jit(self, template: Any, parameters: tuple[Any, ...], **code: Native) -> Any:
+        batched = template in (_predict_rows, _linearize_rows)
+        return jit(template, (_in(1), _out(1), *parameters), {**self._sizes, **code}, nogil=batched)
 
 
-def aligned_zeros(size: int) -> Float32:
+def _packed(constants: list[ir.Constant]) -> tuple[Float32, dict[ir.Constant, int]]:
+    """One array with each constant at the start of a cache line, and the first line left free."""
+    lines = (-(-constant.values.size // _CACHE_LINE) * _CACHE_LINE for constant in constants)
+    *starts, size = accumulate(lines, initial=_CACHE_LINE)
+    weights, positions = _aligned_zeros(size), dict(zip(constants, starts, strict=True))
+    for constant, start in positions.items():
+        weights[start : start + constant.values.size] = constant.values
+    return weights, positions
+
+
+def _aligned_zeros(size: int) -> Float32:
     spare = np.zeros(size + _CACHE_LINE, np.float32)
     start = -spare.ctypes.data // 4 % _CACHE_LINE
     return spare[start : start + size]
@@ -81,7 +81,7 @@ def _out(dimensions: int) -> Any:
 _STATUSES = types.Array(types.int32, 1, "C")
 
 # The functions below are templates. `jit` gives each copy its own values for these names.
-D = K = WEIGHTS = WORKSPACE = STAMP = BLOCK_ROWS = 0
+D = K = WEIGHTS = WORKSPACE = STAMP = ROWS = 0
 PREDICT: Any = None
 BLOCK: Any = None
 LINEARIZE: Any = None
@@ -111,9 +111,9 @@ def _predict_rows(
     weights: Float32, workspace: Float32, x: Float32, mean: Float32, variance: Float32, statuses: Any
 ) -> None:
     """`statuses` comes as zeros. A block with any other status is done again, row by row."""
-    for start in range(0, len(x), BLOCK_ROWS):
-        stop = min(start + BLOCK_ROWS, len(x))
-        if stop - start < BLOCK_ROWS or BLOCK((weights, workspace, x[start], mean[start], variance[start])):
+    for start in range(0, len(x), ROWS):
+        stop = min(start + ROWS, len(x))
+        if stop - start < ROWS or BLOCK((weights, workspace, x[start], mean[start], variance[start])):
             for i in range(start, stop):
                 statuses[i] = PREDICT((weights, workspace, x[i], mean[i], variance[i]))
 

@@ -49,7 +49,7 @@ def _sweep(
     corrects = method in ("adjoint", "skew") and not exact
     if request.noise_apart and not corrects:
         noise = None
-    variance = noise and noise.variance
+    variance = noise.variance if noise else None
     if variance is None and request.jacobian:
         variance = builder.constant("zeros", np.zeros(network.input.width))
     forward = Forward(builder, {network.input: Signal(request.x, variance)}, keeps=corrects or request.jacobian)

@@ -44,7 +44,7 @@ class Planner:
     def predict(self) -> ir.Function:
         x = self._read_inputs()
         variance = None if self._frozen_noise is None else self._builder.constant("sensor_variance", self._frozen_noise)
-        self._respond(Request(x, variance and SensorNoise(variance)), VARIANCE)
+        self._respond(Request(x, SensorNoise(variance) if variance else None), VARIANCE)
         return self._builder.entry_point("predict", [X, MEAN, VARIANCE])
 
     def linearize(self, *, takes_variance: bool = False) -> ir.Function:

@@ -24,6 +24,7 @@ _INT_OPERATORS |= {
 # Each primitive is a few instructions. {0}, {1}... are its arguments, {t} and {u} fresh names, and {r} its result;
 # {L}, {B} and {M} are the types of lanes, bits and masks, and {n} the number of lanes.
 _ADDRESS = "{t} = getelementptr inbounds float, ptr {0}, i32 {1}; "
+_EVERY_LANE = "poison, {B} zeroinitializer"
 _PRIMITIVES = {
     "read": _ADDRESS + "{r} = load float, ptr {t}",
     "write": _ADDRESS + "store float {2}, ptr {t}",
@@ -36,8 +37,8 @@ _PRIMITIVES = {
     "float": "{r} = sitofp i32 {0} to float",
     "negate": "{r} = fneg {T} {0}",
     "?": "{r} = select i1 {0}, {T} {1}, {T} {2}",
-    "splat": "{t} = insertelement {L} poison, float {0}, i32 0; {r} = shufflevector {L} {t}, {L} poison, {B} zeroinitializer",
-    "splat_bits": "{t} = insertelement {B} poison, i32 {0}, i32 0; {r} = shufflevector {B} {t}, {B} poison, {B} zeroinitializer",
+    "splat": "{t} = insertelement {L} poison, float {0}, i32 0; {r} = shufflevector {L} {t}, {L} " + _EVERY_LANE,
+    "splat_bits": "{t} = insertelement {B} poison, i32 {0}, i32 0; {r} = shufflevector {B} {t}, {B} " + _EVERY_LANE,
     "total": "{r} = call reassoc float @llvm.vector.reduce.fadd.v{n}f32(float -0.0, {L} {0})",
     "first_lane": "{r} = extractelement {L} {0}, i32 0",
     "select": "{r} = select {M} {0}, {L} {1}, {L} {2}",

@@ -53,11 +53,11 @@ def weight_rows(builder: Builder, layer: Dense) -> Constant:
 
 
 def _uses_dot(isa: InstructionSet, layer: Dense, backward: bool) -> bool:
-    """A few outputs would leave lanes or registers idle. With one copy of the weights, backward takes the other form."""
+    """A few outputs would leave lanes or registers idle. With one copy of the weights, backward is the reverse."""
     if isa.microcontroller and backward:
         return not _uses_dot(isa, layer, backward=False)
     outputs, inputs = layer.weight.T.shape if backward else layer.weight.shape
-    return outputs < max(2 * isa.lanes, 8) and inputs >= 2 * outputs and inputs >= isa.lanes
+    return bool(outputs < max(2 * isa.lanes, 8) and inputs >= max(2 * outputs, isa.lanes))
 
 
 def _weights(

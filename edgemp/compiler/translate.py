@@ -263,7 +263,7 @@ class _Body:
         raise self._unsupported(node)
 
     def _arguments(self, nodes: list[ast.expr]) -> list[Any]:
-        values = []
+        values: list[Any] = []
         for node in nodes:
             values += self._value(node.value) if isinstance(node, ast.Starred) else [self._value(node)]
         return values

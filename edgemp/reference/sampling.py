@@ -28,7 +28,7 @@ def apply(node: Node, x: Float64, *others: Float64) -> Float64:
         case Dense():
             return x @ node.weight.T + node.bias
         case Scale():
-            return x * node.scale + node.shift
+            return np.asarray(x * node.scale + node.shift)
         case Activation():
             return node(x)
         case LayerNorm():

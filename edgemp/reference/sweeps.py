@@ -27,7 +27,7 @@ class Moments(NamedTuple):
 
 
 class Sweep:
-    """The forward sweep, with what the backward sweep needs. `masks` gives the factors of dropouts that are not random."""
+    """The forward sweep, with what the backward sweep needs. `masks` fixes some dropouts' factors."""
 
     def __init__(self, network: Network, method: str, x: Float64, v: Float64, masks: dict[Node, Float64]) -> None:
         self._network, self._method = network, method

@@ -4,7 +4,7 @@ import numpy as np
 
 from edgemp import structure
 from edgemp.arrays import Float64
-from edgemp.network import Activation, Add, Dense, LayerNorm, Network, Node, Scale
+from edgemp.network import Activation, Add, Concat, Dense, LayerNorm, Network, Node, Scale, Slice
 from edgemp.reference.sampling import apply
 from edgemp.reference.sweeps import Sweep
 
@@ -18,6 +18,7 @@ TOLERANCES = (
 _SUM = 1e-5  # of the terms of a long sum
 _ROUNDING = 5e-7  # of the result of a few operations
 _FIT = 2e-4  # of the std of an activation's input
+_EXACT_NEAR_ZERO = ("relu", "leaky_relu", "clip")
 
 
 def rounding_room(network: Network, x: Float64, v: Float64) -> Float64:
@@ -36,21 +37,22 @@ def rounding_room(network: Network, x: Float64, v: Float64) -> Float64:
 
 
 def _carried(node: Node, sweep: Sweep, squares: list[Float64]) -> Float64:
-    m, v, result, error = sweep.means[node.source], sweep.variances[node.source], sweep.means[node], squares[0]
+    m, v, result = sweep.means[node.source], sweep.variances[node.source], sweep.means[node]
+    error = squares[0]
     match node:
         case Dense():
-            weights_squared = np.square(node.weight, dtype=np.float64)
-            return (error + _SUM**2 * (m**2 + v)) @ weights_squared.T + (_SUM * (result - node.bias)) ** 2
+            error = (error + _SUM**2 * (m**2 + v)) @ np.square(node.weight, dtype=np.float64).T
+            error += (_SUM * (result - node.bias)) ** 2
         case Scale():
-            return (error + (_ROUNDING * m * (node.scale != 1)) ** 2) * np.square(node.scale, dtype=np.float64)
+            error = (error + (_ROUNDING * m * (node.scale != 1)) ** 2) * np.square(node.scale, dtype=np.float64)
+        case Activation(kind="exp"):
+            error = (error + (_ROUNDING * m) ** 2) * result**2
         case Activation():
-            steepest = (
-                result if node.kind == "exp" else max(1, *np.abs(node.parameters), 1) if node.kind != "clip" else 1
-            )
-            return (error + _FIT**2 * v + _ROUNDING**2 * (1 + m**2 * (node.kind == "exp"))) * steepest**2
+            steepest = 1 if node.kind == "clip" else max([1, *map(abs, node.parameters)])
+            error = (error + _FIT**2 * v + _ROUNDING**2 * (node.kind not in _EXACT_NEAR_ZERO)) * steepest**2
         case LayerNorm():
             spread = (m.var(1) + v.mean(1) + node.epsilon)[:, None]
-            return (error + error.mean(1, keepdims=True) + _SUM**2 * (m**2 + spread)) * node.gain**2 / spread
-        case Add():
-            return error + squares[1]
-    return error if node.width == node.source.width and len(squares) == 1 else apply(node, *squares)
+            error = (error + error.mean(1, keepdims=True) + _SUM**2 * (m**2 + spread)) * node.gain**2 / spread
+        case Add() | Concat() | Slice():
+            error = apply(node, *squares)
+    return error

@@ -71,7 +71,7 @@ def check_finite(status: int, count: int, values: In) -> int:
 
 
 def deliver(status: int, outputs: int, full: Const[bool], mean_in: In, spread_in: In, mean: Out, spread: Out) -> int:
-    """Write the results. Those that cannot be used get infinite variances, so that a test against a limit fails safe."""
+    """Write the results. Those that cannot be used get infinite variances, so that a limit test fails safe."""
     size = outputs * outputs if full else outputs
     step = outputs + 1 if full else 1
     for i in range(size):

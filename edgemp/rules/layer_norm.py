@@ -40,7 +40,7 @@ def layer_norm(
     normalised: Out,
     factors: Out,
 ) -> None:
-    """The mean of the result. `normalised` is the same before gain and shift, and `factors` the gain over the spread."""
+    """The mean of the result. `normalised` is that before gain and shift; `factors` is gain over spread."""
     centre, per_spread = normaliser(width, stride, epsilon, live, mean_in, variance_in)
     for i in vectors(stride):
         unit = (load(mean_in, i) - centre) * per_spread * load(live, i)

@@ -1,4 +1,4 @@
-"""Smooth activations. Their moments come from quadrature for a narrow input, and from a fitted mixture for a wide one."""
+"""Smooth activations. Their moments come from quadrature for a narrow input, and a fitted mixture for a wide one."""
 
 import math
 from collections.abc import Callable
