@@ -1,0 +1,89 @@
+"""How well each method agrees with Monte Carlo, what it costs, and which one to use."""
+
+import math
+import timeit
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from edgemp.methods import MAX_SAMPLES
+from edgemp.predictor import Predictor
+from edgemp.trust.moments import Moments, Rows
+from edgemp.trust.monte_carlo import MonteCarlo
+
+MEDIAN_TOLERANCE = 0.05
+P95_TOLERANCE = 0.20
+MEAN_TOLERANCE = 0.20
+
+# Each does all the work of the one before it, so the order needs no clock, and a recommendation repeats.
+_CHEAPEST_FIRST = ("diagonal", "adjoint", "skew")
+_P95_OVER_MEDIAN = 2.9  # of the absolute value of a Gaussian error
+_TIMED_REPEATS = 5
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """The largest errors with which a method counts as agreeing."""
+
+    median_error: float
+    p95_error: float
+    mean_error: float
+
+    @classmethod
+    def against(cls, truth: MonteCarlo) -> "Tolerance":
+        """Widened by the MC run's own error, which is no fault of the method."""
+        sampling = truth.one_sample_error / math.sqrt(truth.masks)
+        return cls(MEDIAN_TOLERANCE + sampling, P95_TOLERANCE + _P95_OVER_MEDIAN * sampling, MEAN_TOLERANCE + sampling)
+
+
+@dataclass(frozen=True)
+class MethodScore:
+    median_error: float
+    p95_error: float
+    """Percentiles of |std / MC's std - 1|."""
+    mean_error: float
+    """The median of |mean - MC's mean| / MC's std."""
+    equivalent_samples: int
+    """With this many samples MC has the same median error. The audit's own masks are the most that it can show."""
+    cost: float
+    """Time per row on this machine, in plain passes."""
+    within_tolerance: bool
+
+
+@dataclass(frozen=True)
+class Recommendation:
+    """Keywords for `compile`. `samples` is None for a single shot."""
+
+    method: str
+    samples: int | None = None
+
+    def __str__(self) -> str:
+        return self.method if self.samples is None else f"{self.method} with {self.samples:,} samples"
+
+
+def score(moments: Moments, truth: MonteCarlo, cost: float) -> MethodScore:
+    median, p95 = np.percentile(truth.std_errors(moments), [50, 95]).tolist()
+    mean = float(np.median(truth.mean_errors(moments)))
+    limit = Tolerance.against(truth)
+    within = median <= limit.median_error and p95 <= limit.p95_error and mean <= limit.mean_error
+    samples = min((truth.one_sample_error / median) ** 2, truth.masks) if median else truth.masks
+    return MethodScore(median, p95, mean, max(round(samples), 1), cost, within)
+
+
+def seconds_per_row(predictor: Predictor, rows: Rows, batch_rows: int) -> float:
+    """The best of a few batches. Rows are repeated to fill one, so that Python's share of the time stays small."""
+    batch = rows.take(np.arange(batch_rows) % len(rows))
+    call = partial(predictor, batch.inputs, input_variance=batch.input_variance)
+    return min(timeit.repeat(call, repeat=_TIMED_REPEATS, number=1)) / batch_rows
+
+
+def recommend(scores: Mapping[str, MethodScore], truth: MonteCarlo) -> Recommendation:
+    """The cheapest single shot within tolerance, or else MC with enough samples to be."""
+    for method in _CHEAPEST_FIRST:
+        if method in scores and scores[method].within_tolerance:
+            return Recommendation(method)
+    # Twice the samples that just reach the tolerance, because one seed can be unlucky.
+    samples = 2 * (truth.one_sample_error / MEDIAN_TOLERANCE) ** 2
+    return Recommendation("mc", min(100 * (int(samples) // 100 + 1), MAX_SAMPLES))

@@ -1,0 +1,132 @@
+"""Say whether a bundle's uncertainty can be trusted on the user's rows."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from numbers import Integral
+
+from numpy.typing import ArrayLike
+
+from edgemp.arrays import as_rows
+from edgemp.bundle import Bundle
+from edgemp.bundle.calibration import DEFAULT_COVERAGE
+from edgemp.errors import EdgempError
+from edgemp.methods import DEFAULT_METHOD, MAX_SAMPLES, METHODS, Method
+from edgemp.network import Dropout
+from edgemp.predictor import compile
+from edgemp.trust import findings
+from edgemp.trust.agreement import Tolerance, recommend, score, seconds_per_row
+from edgemp.trust.coverage import Residuals
+from edgemp.trust.moments import Progress, Rows, as_variances, no_progress, require_bundle
+from edgemp.trust.monte_carlo import MonteCarlo, affordable_rows
+from edgemp.trust.outputs import Outputs
+from edgemp.trust.results import AuditReport, Evidence
+
+DEFAULT_MASKS = 10_000
+_FEWEST_MASKS = 100
+
+
+def audit(
+    bundle: Bundle,
+    inputs: ArrayLike,
+    truth: ArrayLike | None = None,
+    *,
+    input_variance: ArrayLike | None = None,
+    masks: int = DEFAULT_MASKS,
+    seed: int = 0,
+) -> AuditReport:
+    """Compare every method with Monte Carlo on `inputs` (n, d), and look for the known faults of dropout.
+
+    With `truth` (n, k), also check that the intervals cover it. `input_variance` is sensor noise, (d,) or (n, d),
+    in place of any that was frozen. Monte Carlo draws `masks` masks on as many rows as take a few seconds.
+    """
+    report, _ = Auditor(bundle, inputs, truth, input_variance, masks, seed).run()
+    return report
+
+
+class Auditor:
+    """An audit's checked arguments. The command line runs it with a progress bar, and draws its evidence."""
+
+    def __init__(
+        self,
+        bundle: Bundle,
+        inputs: ArrayLike,
+        truth: ArrayLike | None,
+        input_variance: ArrayLike | None,
+        masks: int,
+        seed: int,
+    ) -> None:
+        require_bundle(bundle)
+        rows = as_rows(inputs, bundle.inputs, "inputs")
+        noise = bundle.input_variance if input_variance is None else input_variance
+        self.rows = Rows(rows, None if noise is None else as_variances(noise, "input_variance", rows.shape))
+        self.bundle = bundle
+        self.raw = replace(bundle, calibration=None)
+        self.outputs = Outputs.of(bundle)
+        self.truth = None if truth is None else self.outputs.select(truth, len(rows))
+        self.masks = _checked_masks(masks)
+        self.seed = int(Method(seed=seed).seed)
+
+    def run(self, progress: Progress = no_progress, methods: Sequence[str] = METHODS) -> tuple[AuditReport, Evidence]:
+        """`methods` must include the default. Without `plain`, which is their unit, the costs are NaN."""
+        noise = self.rows.input_variance
+        if self.bundle.network.every(Dropout) or (noise is not None and noise.any()):
+            report, evidence = self._against_monte_carlo(methods, progress)
+        else:
+            passed = self.bundle.calibration is not None
+            report = AuditReport(passed, len(self.rows), [findings.NO_UNCERTAINTY])
+            evidence = Evidence(self.outputs)
+        return self._against_truth(report, evidence)
+
+    def _against_monte_carlo(self, methods: Sequence[str], progress: Progress) -> tuple[AuditReport, Evidence]:
+        sampled = self.rows.sample(affordable_rows(self.raw, self.masks), self.seed)
+        predictors, moments, seconds = {}, {}, {}
+        for done, method in enumerate(methods):
+            progress(f"Running {method}", done / len(methods))
+            predictor = predictors[method] = compile(self.raw, method=method, seed=self.seed)
+            moments[method] = sampled.through(predictor)
+            seconds[method] = seconds_per_row(predictor, sampled, affordable_rows(self.raw, DEFAULT_MASKS))
+        truth = MonteCarlo.run(self.raw, sampled, self.masks, self.seed, progress)
+        plain_seconds = seconds.get("plain", math.nan)
+        scores = {method: score(moments[method], truth, seconds[method] / plain_seconds) for method in methods}
+        tolerance, recommended = Tolerance.against(truth), recommend(scores, truth)
+
+        raw = self.rows.through(predictors[DEFAULT_METHOD])
+        found = [
+            *findings.disagreement(DEFAULT_METHOD, scores[DEFAULT_METHOD], tolerance, recommended),
+            *findings.collapse(self.outputs, raw, self.truth),
+            *findings.following_size(self.outputs, raw),
+        ]
+        report = AuditReport(
+            passed=scores[DEFAULT_METHOD].within_tolerance,
+            rows=len(self.rows),
+            findings=found,
+            sampled_rows=len(sampled),
+            masks=truth.masks,
+            methods=scores,
+            tolerance=tolerance,
+            recommended=recommended,
+        )
+        return report, Evidence(self.outputs, raw, truth.moments, moments)
+
+    def _against_truth(self, report: AuditReport, evidence: Evidence) -> tuple[AuditReport, Evidence]:
+        if self.truth is None:
+            return report, evidence
+        calibration, predicted = self.bundle.calibration, self.outputs.predicted
+        if calibration:
+            moments = self.rows.through(compile(self.bundle))
+            coverage, factor = calibration.coverage, calibration.fits[DEFAULT_METHOD].conformal_factor[predicted]
+        else:
+            moments = evidence.raw or Rows(self.rows.inputs).through(compile(self.raw, method="plain"))
+            coverage, factor = DEFAULT_COVERAGE, None
+        residuals = Residuals(moments.columns(predicted), self.truth)
+        accuracy = dict(zip(self.outputs.labels, residuals.accuracy(coverage, factor), strict=True))
+        found = [*report.findings, *findings.miscoverage(accuracy, coverage, len(self.rows), bool(calibration))]
+        report = replace(report, findings=found, nominal_coverage=coverage, accuracy=accuracy)
+        return report, replace(evidence, residuals=residuals)
+
+
+def _checked_masks(masks: object) -> int:
+    if not isinstance(masks, Integral) or not _FEWEST_MASKS <= int(masks) <= MAX_SAMPLES:
+        raise EdgempError(f"masks must be a whole number from {_FEWEST_MASKS} to {MAX_SAMPLES:,}, not {masks!r}.")
+    return int(masks)

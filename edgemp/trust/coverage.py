@@ -1,0 +1,78 @@
+"""Do the intervals cover real data?"""
+
+import math
+from dataclasses import dataclass
+from statistics import NormalDist
+
+import numpy as np
+
+from edgemp.arrays import Float32, Float64
+from edgemp.trust.moments import Moments, resolution
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    """One output against its true values."""
+
+    rmse: float
+    nll: float
+    """The mean negative log-likelihood under a Gaussian."""
+    coverage: float
+    """The share inside mean +- factor * std."""
+    factor: float
+    """The conformal factor of a calibrated bundle, and otherwise the Gaussian's."""
+    gaussian_coverage: float
+    """The share inside the Gaussian's interval, such as mean +- 1.645 std for 90%."""
+
+
+@dataclass(frozen=True, eq=False)
+class Residuals:
+    """Predictions and true values, all of shape (rows, outputs)."""
+
+    predicted: Moments
+    truth: Float64
+
+    @property
+    def errors(self) -> Float64:
+        return self.truth - self.predicted.mean
+
+    @property
+    def std(self) -> Float64:
+        """Raised to float32's resolution, so that a variance of zero scores badly but finitely."""
+        return np.maximum(self.predicted.std, resolution(self.truth))
+
+    @property
+    def z_scores(self) -> Float64:
+        return np.abs(self.errors) / self.std
+
+    def covered(self, factor: float | Float32 | Float64) -> Float64:
+        share: Float64 = np.mean(self.z_scores <= factor, axis=0)
+        return share
+
+    def accuracy(self, coverage: float, conformal_factor: Float32 | Float64 | None = None) -> list[Accuracy]:
+        gaussian = np.full(self.truth.shape[1], gaussian_factor(coverage))
+        factor = gaussian if conformal_factor is None else conformal_factor
+        rmse = np.sqrt(np.mean(self.errors**2, axis=0))
+        nll = np.mean(self.z_scores**2 / 2 + np.log(self.std * math.sqrt(2 * math.pi)), axis=0)
+        table = np.column_stack([rmse, nll, self.covered(factor), factor, self.covered(gaussian)])
+        return [Accuracy(*row) for row in table.tolist()]
+
+    def conformal_factor(self, coverage: float) -> Float64:
+        """Split conformal prediction: on exchangeable rows this covers `coverage` or more, on average."""
+        rank = _ceiling((len(self.truth) + 1) * coverage)
+        factor: Float64 = np.sort(self.z_scores, axis=0)[max(rank, 1) - 1]
+        return factor
+
+
+def gaussian_factor(coverage: float) -> float:
+    return -NormalDist().inv_cdf((1 - coverage) / 2)
+
+
+def fewest_conformal_rows(coverage: float) -> int:
+    """With fewer, even the largest z-score does not reach the rank that `coverage` needs."""
+    return _ceiling(coverage / (1 - coverage))
+
+
+def _ceiling(value: float) -> int:
+    # Rounding first keeps 0.9 / (1 - 0.9) at 9.
+    return math.ceil(round(value, 6))

@@ -1,0 +1,158 @@
+"""The known ways in which dropout's uncertainty misleads, each with its evidence and a remedy."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from edgemp.arrays import Float64
+from edgemp.network import Concat, Dropout, Network, Node, Scale, Softmax
+from edgemp.trust.agreement import MethodScore, Recommendation, Tolerance
+from edgemp.trust.coverage import Accuracy
+from edgemp.trust.moments import Moments, resolution
+from edgemp.trust.outputs import Outputs
+
+_FEWEST_ROWS_FOR_A_TREND = 16
+_NAMED_OUTPUTS = 3
+
+# A std has collapsed below this share of the output's spread. Where the output is flat too, the yardstick is the
+# spread of the true values or, without those, the output's level.
+_COLLAPSED_SHARE_OF_SPREAD = 1e-3
+_FLAT_SHARE_OF_TRUTH = 0.1
+_FLAT_SHARE_OF_LEVEL = 0.02
+_COLLAPSED_SHARE_OF_ROWS = 0.25
+
+_FOLLOWING_CORRELATION = 0.85
+_LEAST_VARIATION = 0.1
+
+_COVERAGE_SLACK = 0.05
+_COVERAGE_STANDARD_ERRORS = 3
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: str
+    evidence: str
+    remedy: str
+
+    @property
+    def message(self) -> str:
+        return f"{self.evidence} {self.remedy}"
+
+
+NO_UNCERTAINTY = Finding(
+    "no_uncertainty",
+    "The model has neither dropout nor sensor noise, so there is no variance to compare with Monte Carlo.",
+    "Give input_variance, or train the model with dropout.",
+)
+
+
+def disagreement(
+    method: str, score: MethodScore, tolerance: Tolerance, recommended: Recommendation
+) -> Iterator[Finding]:
+    if not score.within_tolerance:
+        yield Finding(
+            "disagrees_with_mc",
+            f"The single shot, {method}, disagrees with Monte Carlo: its std is off by {score.median_error:.1%}"
+            f" (median) and {score.p95_error:.1%} (95th percentile), and its mean by {score.mean_error:.2f} std."
+            f" The limits are {tolerance.median_error:.1%}, {tolerance.p95_error:.1%} and {tolerance.mean_error:.2f}.",
+            f"Use {recommended}. Less noise, a lower dropout rate or wider layers bring the single shot closer.",
+        )
+
+
+def collapse(outputs: Outputs, moments: Moments, truth: Float64 | None) -> Iterator[Finding]:
+    """Verdoja and Kyrki's Figure 3: the last bias carries the target, and the weights under dropout go to zero."""
+    network = outputs.bundle.network
+    floor = resolution(moments.mean)
+    level = np.median(output_size(network, moments.mean), axis=0)
+    cases = {}
+    for column, output in enumerate(outputs.predicted):
+        if output in _softmax_outputs(network):
+            continue
+        std, spread = moments.std[:, output], moments.mean[:, output].std()
+        limit = floor[output]
+        if network.every(Dropout):  # slight sensor noise rightly gives a slight variance
+            true_spread = 0 if truth is None else truth[:, column].std()
+            known = true_spread > floor[output]
+            flat = _FLAT_SHARE_OF_TRUTH * true_spread if known else _FLAT_SHARE_OF_LEVEL * level[output]
+            is_flat = spread < flat and (known or len(std) >= _FEWEST_ROWS_FOR_A_TREND)
+            limit = max(limit, _COLLAPSED_SHARE_OF_SPREAD * spread, flat if is_flat else 0)
+        collapsed = std <= limit
+        if collapsed.mean() >= _COLLAPSED_SHARE_OF_ROWS:
+            cases[outputs.label(output)] = (
+                f"has a std of about {np.median(std[collapsed]):.2g} on {collapsed.mean():.0%} of the rows,"
+                f" for values of {moments.mean[:, output].mean():.3g} +- {spread:.2g}"
+            )
+    if cases:
+        yield Finding(
+            "variance_collapsed",
+            f"The variance has collapsed: {_listed(cases)}.",
+            "A last-layer bias or dead units can carry an output past dropout. Calibrate to add a noise term,"
+            " or retrain without the last bias.",
+        )
+
+
+def following_size(outputs: Outputs, moments: Moments) -> Iterator[Finding]:
+    """Verdoja and Kyrki's Figure 4: dropout before the last layer makes the std proportional to the output."""
+    network = outputs.bundle.network
+    if not network.every(Dropout) or len(moments.mean) < _FEWEST_ROWS_FOR_A_TREND:
+        return
+    sizes = output_size(network, moments.mean)
+    cases = {}
+    for output in sorted(set(outputs.predicted) - _softmax_outputs(network)):
+        size, std = sizes[:, output], moments.std[:, output]
+        if all(values.std() > _LEAST_VARIATION * values.mean() for values in (size, std)):
+            correlation = np.corrcoef(size, std)[0, 1]
+            if correlation >= _FOLLOWING_CORRELATION:
+                cases[outputs.label(output)] = f"has a correlation of {correlation:.2f} between its std and its size"
+    if cases:
+        yield Finding(
+            "variance_follows_output",
+            f"The variance merely follows the output's size: {_listed(cases)}.",
+            "It will call small outputs certain, right or wrong. Calibrate to add a noise term,"
+            " or retrain with dropout only in the inner layers.",
+        )
+
+
+def miscoverage(accuracy: Mapping[str, Accuracy], coverage: float, rows: int, calibrated: bool) -> Iterator[Finding]:
+    chance = _COVERAGE_STANDARD_ERRORS * math.sqrt(coverage * (1 - coverage) / rows)
+    slack = max(chance, min(_COVERAGE_SLACK, 1 - coverage))
+    too_few, too_many = {}, {}
+    for label, figures in accuracy.items():
+        evidence = f"has a coverage of {figures.coverage:.1%} (RMSE {figures.rmse:.3g}, NLL {figures.nll:.3g})"
+        if figures.coverage < coverage - slack:
+            too_few[label] = evidence
+        elif figures.coverage > coverage + slack:
+            too_many[label] = evidence
+    again = " again, on rows like these" if calibrated else ""
+    remedy = f"Calibrate the bundle{again}."
+    intervals = f"The {100 * coverage:g}% intervals"
+    if too_few:
+        yield Finding("poor_coverage", f"{intervals} do not cover the data: {_listed(too_few)}.", remedy)
+    if too_many:
+        yield Finding("intervals_too_wide", f"{intervals} are too wide: {_listed(too_many)}.", remedy)
+
+
+def output_size(network: Network, mean: Float64) -> Float64:
+    """|mean| without the offset of an output scaler, which the trained layers never saw."""
+    return np.abs(mean - _offset(network.output))
+
+
+def _offset(node: Node) -> Float64:
+    if isinstance(node, Scale):
+        return node.scale * _offset(node.source) + node.shift
+    if isinstance(node, Concat):
+        return np.concatenate([_offset(source) for source in node.sources])
+    return np.zeros(node.width)
+
+
+def _softmax_outputs(network: Network) -> set[int]:
+    """A probability's std rightly follows its size, and vanishes where the class is certain."""
+    return {start + unit for head, start in network.heads if isinstance(head, Softmax) for unit in range(head.width)}
+
+
+def _listed(cases: Mapping[str, str]) -> str:
+    named = [f"{label} {evidence}" for label, evidence in cases.items()][:_NAMED_OUTPUTS]
+    others = len(cases) - len(named)
+    return "; ".join(named) + (f"; likewise {others} more" if others else "")

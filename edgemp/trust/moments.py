@@ -1,0 +1,82 @@
+"""Run a method on rows, and say how small a spread float32 can still tell from none."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from edgemp.arrays import Float32, Float64, as_float32
+from edgemp.bundle import Bundle
+from edgemp.errors import EdgempError
+from edgemp.predictor import Predictor
+
+RowNumbers = NDArray[np.integer[Any]]
+Progress = Callable[[str, float], None]
+"""Told what is about to be done, and the share of that stage that is behind."""
+
+_ROUNDING = 4 * float(np.finfo(np.float32).eps)
+_SMALLEST_STD = 1e-18  # its square is still a normal float32
+
+
+def no_progress(_step: str, _done: float) -> None:
+    pass
+
+
+@dataclass(frozen=True, eq=False)
+class Moments:
+    """Both of shape (rows, outputs)."""
+
+    mean: Float64
+    variance: Float64
+
+    @property
+    def std(self) -> Float64:
+        return np.sqrt(self.variance)
+
+    def columns(self, outputs: list[int]) -> "Moments":
+        return Moments(self.mean[:, outputs], self.variance[:, outputs])
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Inputs, with each row's sensor noise if there is any."""
+
+    inputs: Float32
+    input_variance: Float32 | None = None
+
+    def __len__(self) -> int:
+        return len(self.inputs)
+
+    def take(self, numbers: RowNumbers) -> "Rows":
+        return Rows(self.inputs[numbers], None if self.input_variance is None else self.input_variance[numbers])
+
+    def sample(self, count: int, seed: int) -> "Rows":
+        return self.take(np.random.default_rng(seed).permutation(len(self))[:count])
+
+    def through(self, predictor: Predictor) -> Moments:
+        mean, variance = predictor(self.inputs, input_variance=self.input_variance)
+        return Moments(mean.astype(np.float64), variance.astype(np.float64))
+
+
+def resolution(values: Float64) -> Float64:
+    """For each column, the standard deviation that rounding alone could cause."""
+    rounding: Float64 = _ROUNDING * np.median(np.abs(values), axis=0)
+    return np.maximum(rounding, _SMALLEST_STD)
+
+
+def require_bundle(bundle: object) -> None:
+    if not isinstance(bundle, Bundle):
+        raise EdgempError(f"A bundle is needed, not a {type(bundle).__name__}. Get one from `freeze` or `load`.")
+
+
+def as_variances(values: ArrayLike, what: str, shape: tuple[int, ...]) -> Float32:
+    """Variances of `shape`, from one number, one row or the whole."""
+    array = as_float32(values, what)
+    if array.size != 1 and array.shape not in (shape, shape[-1:]):
+        needed = " or ".join(map(str, sorted({shape, shape[-1:]}, key=len)))
+        raise EdgempError(f"{what} has shape {array.shape}, but one number or the shape {needed} is needed.")
+    if not (np.isfinite(array) & (array >= 0)).all():
+        raise EdgempError(f"{what} must be finite and not negative. Give standard deviations, squared.")
+    return np.broadcast_to(array.squeeze() if array.size == 1 else array, shape).copy()

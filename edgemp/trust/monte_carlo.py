@@ -1,0 +1,74 @@
+"""The large Monte Carlo run that every method is judged against."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from edgemp.arrays import Float64
+from edgemp.bundle import Bundle
+from edgemp.predictor import compile
+from edgemp.trust.moments import Moments, Progress, Rows, resolution
+
+BATCHES = 10
+"""The masks are drawn in independent batches, whose scatter shows how quickly MC converges on this network."""
+
+_MULTIPLY_ADD_BUDGET = 4e10
+_FEWEST_ROWS = 16
+_MOST_ROWS = 256
+
+
+def affordable_rows(bundle: Bundle, masks: int) -> int:
+    """How many rows can be sampled in a few seconds."""
+    rows = _MULTIPLY_ADD_BUDGET / (masks * max(bundle.network.multiply_adds, 1))
+    return int(np.clip(rows, _FEWEST_ROWS, _MOST_ROWS))
+
+
+@dataclass(frozen=True, eq=False)
+class MonteCarlo:
+    batches: list[Moments]
+    batch_masks: int
+
+    @classmethod
+    def run(cls, bundle: Bundle, rows: Rows, masks: int, seed: int, progress: Progress) -> "MonteCarlo":
+        """Uses the seeds after `seed`, so that `mc` with `seed` itself is judged on masks that it has not seen."""
+        batch_masks = -(-masks // BATCHES)
+        batches = []
+        for batch in range(BATCHES):
+            progress("Sampling Monte Carlo", batch / BATCHES)
+            batches.append(rows.through(compile(bundle, method="mc", samples=batch_masks, seed=seed + 1 + batch)))
+        return cls(batches, batch_masks)
+
+    @property
+    def masks(self) -> int:
+        return len(self.batches) * self.batch_masks
+
+    @cached_property
+    def moments(self) -> Moments:
+        # Each batch's variance is unbiased, so their mean is too.
+        return Moments(
+            np.mean([batch.mean for batch in self.batches], axis=0),
+            np.mean([batch.variance for batch in self.batches], axis=0),
+        )
+
+    def std_errors(self, moments: Moments) -> Float64:
+        """|std / MC's std - 1|, pooled over rows and outputs."""
+        return self._relative(moments.std - self.moments.std, moments)
+
+    def mean_errors(self, moments: Moments) -> Float64:
+        """|mean - MC's mean| / MC's std, pooled over rows and outputs."""
+        return self._relative(moments.mean - self.moments.mean, moments)
+
+    @cached_property
+    def one_sample_error(self) -> float:
+        """MC with n samples has a median error of about this, divided by the square root of n."""
+        batch_error = np.median(np.concatenate([self.std_errors(batch) for batch in self.batches]))
+        # A batch is part of the whole that it is compared with, which hides one batch's share of its scatter.
+        return float(batch_error * np.sqrt(self.batch_masks / (1 - 1 / len(self.batches))))
+
+    def _relative(self, difference: Float64, moments: Moments) -> Float64:
+        """Leaves out entries where neither side has any spread: their perfect agreement would dilute the rest."""
+        floor = resolution(self.moments.mean)
+        has_spread = np.maximum(self.moments.std, moments.std) > floor
+        errors: Float64 = np.abs(difference) / np.maximum(self.moments.std, floor)
+        return errors[has_spread] if has_spread.any() else np.zeros(1)

@@ -1,0 +1,47 @@
+"""What an audit returns."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from edgemp.trust.agreement import MethodScore, Recommendation, Tolerance
+from edgemp.trust.coverage import Accuracy, Residuals
+from edgemp.trust.findings import Finding
+from edgemp.trust.moments import Moments
+from edgemp.trust.outputs import Outputs
+
+
+@dataclass(frozen=True)
+class AuditReport:
+    """With neither dropout nor sensor noise nothing is sampled, and `methods` is empty."""
+
+    passed: bool
+    """The default method gives a variance, and is within tolerance of Monte Carlo."""
+    rows: int
+    findings: list[Finding]
+    sampled_rows: int = 0
+    """How many of the rows Monte Carlo ran on, with `masks` masks each."""
+    masks: int = 0
+    methods: Mapping[str, MethodScore] = field(default_factory=dict)
+    tolerance: Tolerance | None = None
+    recommended: Recommendation | None = None
+    nominal_coverage: float | None = None
+    accuracy: Mapping[str, Accuracy] = field(default_factory=dict)
+    """By output, for the default method with any calibration. Empty without true values."""
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `edgemp audit --json` prints."""
+        return asdict(self) | {"findings": [asdict(found) | {"message": found.message} for found in self.findings]}
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """The arrays behind a report, for its figures."""
+
+    outputs: Outputs
+    raw: Moments | None = None
+    """The default method on all rows, without any calibration."""
+    monte_carlo: Moments | None = None
+    methods: Mapping[str, Moments] = field(default_factory=dict)
+    """On the rows of `monte_carlo`."""
+    residuals: Residuals | None = None

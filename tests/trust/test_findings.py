@@ -1,0 +1,66 @@
+"""Each finding on exact moments: cases that provoke it, and near misses that must not."""
+
+import numpy as np
+import pytest
+
+from edgemp.network import Softmax
+from edgemp.trust import findings
+from edgemp.trust.coverage import Residuals
+from edgemp.trust.moments import Moments
+from edgemp.trust.outputs import Outputs
+from tests.trust import bundles
+
+INPUTS = bundles.rows(400)
+
+
+def kinds(bundle, inputs=INPUTS, truth=None, scale=1, shift=0):
+    mean, variance = bundles.exact_moments(bundle, inputs)
+    moments = Moments(scale * mean + shift, scale**2 * variance)
+    outputs = Outputs.of(bundles.rescaled(bundle, scale, shift))
+    found = [*findings.collapse(outputs, moments, truth), *findings.following_size(outputs, moments)]
+    return [finding.kind for finding in found]
+
+
+@pytest.mark.parametrize("last_scale", [0, 1e-4, 0.005, (1, 1e-4)])
+def test_a_bias_that_carries_the_output_is_a_collapse(last_scale):
+    assert kinds(bundles.healthy(last_scale, last_bias=(0.5, 0.5))) == ["variance_collapsed"]
+
+
+def test_true_values_settle_whether_a_flat_output_has_collapsed():
+    around_zero, around_300 = bundles.healthy(1e-4), bundles.healthy(last_bias=(300, 300))
+    assert kinds(around_zero) == []
+    assert kinds(around_zero, truth=bundles.rows(400, seed=1)[:, :2]) == ["variance_collapsed"]
+    assert kinds(around_300, truth=bundles.observed(around_300, INPUTS, 1, 0.1)) == []
+
+
+@pytest.mark.parametrize(("scale", "shift"), [(1, 0), (1e-6, 0), (0.5, 300)])
+def test_a_healthy_network_has_no_findings_in_any_units(scale, shift):
+    assert kinds(bundles.healthy(), scale=scale, shift=shift) == []
+
+
+@pytest.mark.parametrize(("scale", "shift"), [(1, 0), (-2, 0), (10, -5)])
+def test_a_std_proportional_to_the_output_is_found_in_any_units(scale, shift):
+    assert kinds(bundles.proportional(), np.abs(INPUTS), scale=scale, shift=shift) == ["variance_follows_output"]
+
+
+def test_a_few_rows_make_no_trend():
+    assert kinds(bundles.proportional(), np.abs(INPUTS[:5])) == []
+
+
+def test_probabilities_may_be_certain_and_follow_their_size():
+    outputs = Outputs.of(bundles.bundle_of(Softmax(sources=(bundles.healthy().network.output,))))
+    small = np.maximum(INPUTS[:, :1], 0) / 100
+    moments = Moments(np.hstack([small, 1 - small]), np.hstack([small, small]) ** 2)
+    assert [*findings.collapse(outputs, moments, None), *findings.following_size(outputs, moments)] == []
+
+
+@pytest.mark.parametrize(
+    ("true_std", "rows", "expected"),
+    [(1, 30, []), (1, 5000, []), (1.3, 30, []), (1.3, 5000, ["poor_coverage"]), (0.5, 5000, ["intervals_too_wide"])],
+)
+def test_coverage_is_judged_beyond_chance(true_std, rows, expected):
+    truth = np.random.default_rng(0).normal(0, true_std, (rows, 1))
+    (accuracy,) = Residuals(Moments(np.zeros_like(truth), np.ones_like(truth)), truth).accuracy(0.9)
+    found = list(findings.miscoverage({"torque": accuracy}, 0.9, rows, calibrated=False))
+    assert [finding.kind for finding in found] == expected
+    assert all(word in finding.message for finding in found for word in ("torque", "RMSE", "NLL", "Calibrate"))
