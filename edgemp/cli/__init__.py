@@ -6,7 +6,7 @@ import warnings
 
 import typer
 
-from edgemp.cli import devices
+from edgemp.cli import devices, models, predict, trust
 from edgemp.cli.console import BAD_INPUT, messages
 from edgemp.errors import EdgempError
 
@@ -16,10 +16,15 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+app.command()(models.freeze)
+app.command()(models.inspect)
+app.command()(predict.predict)
 app.command()(devices.emit)
 app.command()(devices.verify)
 app.command()(devices.bench)
 app.command()(devices.targets)
+app.command()(trust.audit)
+app.command()(trust.calibrate)
 
 
 def main() -> None:

@@ -1,0 +1,128 @@
+"""The commands `audit` and `calibrate`."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from rich.progress import Progress
+
+from edgemp.arrays import Float32
+from edgemp.bundle import Bundle, load
+from edgemp.bundle.calibration import DEFAULT_COVERAGE
+from edgemp.cli.console import CHECK_FAILED, messages, print_json, results
+from edgemp.cli.devices import AsJson, BundlePath
+from edgemp.errors import EdgempError
+from edgemp.files import write_atomically
+from edgemp.methods import DEFAULT_METHOD
+from edgemp.tables import read_table
+
+if TYPE_CHECKING:
+    from edgemp.trust.outputs import Outputs
+
+_SHORT_AUDIT_MASKS = 2_000
+_NUMBERS = "one number, numbers with commas between, or a CSV or .npy file"
+
+Inputs = Annotated[Path, typer.Option(help="Input rows, as CSV or .npy.")]
+_TRUTH = typer.Option(help="The true outputs for those rows, as CSV or .npy.")
+
+
+def audit(
+    bundle_path: BundlePath,
+    inputs: Inputs,
+    truth: Annotated[Path | None, _TRUTH] = None,
+    input_variance: Annotated[str | None, typer.Option(help=f"Sensor noise: {_NUMBERS}.")] = None,
+    masks: Annotated[int, typer.Option(help="Monte Carlo samples for each row.")] = 10_000,
+    seed: Annotated[int, typer.Option(help="For the masks and the choice of rows.")] = 0,
+    html: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a report with figures.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Compare every method with Monte Carlo, and the intervals with true values."""
+    from edgemp.report.trust import audit_summary
+    from edgemp.trust.auditing import Auditor
+    from edgemp.trust.outputs import Outputs
+
+    bundle = load(bundle_path)
+    rows = read_table(inputs, bundle.inputs, bundle.input_names)
+    true_values = None if truth is None else _read_truth(truth, Outputs.of(bundle))
+    noise = _numbers(input_variance, bundle.inputs, bundle.input_names)
+    auditor = Auditor(bundle, rows, true_values, noise, masks, seed)
+    with _progress_bar() as progress:
+        report, evidence = auditor.run(progress)
+    if html is not None:
+        from edgemp.report.audit_html import audit_page
+
+        messages.print(f"Wrote {write_atomically(html, audit_page(report, evidence))}")
+    if as_json:
+        print_json(report.to_dict())
+    else:
+        results.print(audit_summary(report))
+    if not report.passed:
+        raise typer.Exit(CHECK_FAILED)
+
+
+def calibrate(
+    bundle_path: BundlePath,
+    inputs: Inputs,
+    truth: Annotated[Path, _TRUTH],
+    out: Annotated[Path, typer.Option("--out", "-o", help="The calibrated bundle to write.")],
+    coverage: Annotated[float, typer.Option(help="What the conformal interval is to cover.")] = DEFAULT_COVERAGE,
+    noise_variance: Annotated[str | None, typer.Option(help=f"1/tau: {_NUMBERS}.", show_default="fitted")] = None,
+    variance_output: Annotated[
+        list[str] | None, typer.Option(help="The name or position of a variance head. Repeat it for each output.")
+    ] = None,
+) -> None:
+    """Write a bundle whose variance is predictive, from rows that the model was not trained on."""
+    from edgemp.report.trust import calibration_summary
+    from edgemp.trust.calibrating import Calibrator
+    from edgemp.trust.outputs import Outputs
+
+    bundle = load(bundle_path)
+    outputs = Outputs.with_heads(bundle, variance_output)
+    rows = read_table(inputs, bundle.inputs, bundle.input_names)
+    noise = _numbers(noise_variance, len(outputs.predicted), outputs.names)
+    calibrator = Calibrator(bundle, rows, _read_truth(truth, outputs), coverage, noise, variance_output)
+    with _progress_bar() as progress:
+        calibrated = calibrator.run(progress)
+    calibrated.save(out)
+    results.print(calibration_summary(calibrated))
+    results.print(f"Wrote {out}")
+
+
+def print_short_audit(bundle: Bundle, inputs: Float32) -> None:
+    """The default method alone against a smaller Monte Carlo run, for `freeze --inputs`."""
+    from edgemp.report.trust import short_audit
+    from edgemp.trust.auditing import Auditor
+
+    auditor = Auditor(bundle, inputs, truth=None, input_variance=None, masks=_SHORT_AUDIT_MASKS, seed=0)
+    with _progress_bar() as progress:
+        report, _ = auditor.run(progress, methods=[DEFAULT_METHOD])
+    results.print(short_audit(report))
+
+
+def _read_truth(path: Path, outputs: "Outputs") -> Float32:
+    """The columns of variance heads may be there or not."""
+    try:
+        return read_table(path, len(outputs.predicted), outputs.names)
+    except EdgempError:
+        if not outputs.variance_heads:
+            raise
+        return read_table(path, outputs.bundle.outputs, outputs.bundle.output_names)
+
+
+def _numbers(text: str | None, width: int, names: Sequence[str] | None) -> list[float] | Float32 | None:
+    if text is None:
+        return None
+    try:
+        return [float(part) for part in text.split(",")]
+    except ValueError:
+        table = read_table(text, width, names)
+        return table[0] if len(table) == 1 else table
+
+
+@contextmanager
+def _progress_bar() -> Iterator[Callable[[str, float], None]]:
+    with Progress(console=messages, transient=True, disable=not messages.is_terminal) as bar:
+        task = bar.add_task("", total=1)
+        yield lambda step, done: bar.update(task, description=step, completed=done)

@@ -1,0 +1,22 @@
+"""An audit as one self-contained web page."""
+
+from edgemp.report import audit_charts, trust
+from edgemp.templates import render
+from edgemp.trust.results import AuditReport, Evidence
+
+
+def audit_page(report: AuditReport, evidence: Evidence) -> str:
+    return render(
+        "audit.html.j2",
+        bundle=evidence.outputs.bundle,
+        report=report,
+        verdict=trust.verdict(report),
+        sampling=trust.sampling_sentence(report),
+        methods=trust.method_cells(report),
+        truth=trust.truth_sentence(report),
+        accuracy=trust.accuracy_cells(report),
+        agreement_charts=audit_charts.against_monte_carlo(evidence),
+        calibration_charts=audit_charts.calibration_curves(evidence),
+        size_charts=audit_charts.std_against_size(evidence),
+        output_count=len(evidence.outputs.predicted),
+    )

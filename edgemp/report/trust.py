@@ -1,0 +1,143 @@
+"""Audits and calibrations, for the terminal."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from rich import box
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from edgemp.bundle import Bundle
+from edgemp.methods import DEFAULT_METHOD, DEFAULT_SAMPLES
+from edgemp.trust import AuditReport
+from edgemp.trust.coverage import Accuracy
+from edgemp.trust.outputs import Outputs
+
+
+class Cells(NamedTuple):
+    """A table's text, which the terminal and the HTML report share."""
+
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+
+
+def method_cells(report: AuditReport) -> Cells:
+    header = ["Method", "Std error, median", "Std error, 95th pct", "Mean error, in stds"]
+    header += ["Worth, in MC samples", "Cost, in plain passes", "Within tolerance"]
+    rows = [
+        [
+            f"mc ({DEFAULT_SAMPLES})" if name == "mc" else name,
+            f"{score.median_error:.1%}",
+            f"{score.p95_error:.1%}",
+            f"{score.mean_error:.3f}",
+            f"{score.equivalent_samples:,}{'+' if score.equivalent_samples >= report.masks else ''}",
+            f"{score.cost:.1f}",
+            "yes" if score.within_tolerance else "no",
+        ]
+        for name, score in report.methods.items()
+    ]
+    return Cells(header, rows)
+
+
+def accuracy_cells(report: AuditReport) -> Cells:
+    return Cells(["Output", *_ACCURACY], [[name, *_accuracy(figures)] for name, figures in report.accuracy.items()])
+
+
+def sampling_sentence(report: AuditReport) -> str:
+    rows = f"{report.sampled_rows:,} of the {report.rows:,}" if report.sampled_rows < report.rows else report.rows
+    return f"Against Monte Carlo with {report.masks:,} masks, on {rows} row{'s' if report.rows > 1 else ''}"
+
+
+def truth_sentence(report: AuditReport) -> str:
+    return f"Against the true values, with {_percent(report.nominal_coverage or 0)} intervals"
+
+
+def verdict(report: AuditReport) -> str:
+    if report.tolerance is None:
+        return "The calibration gives the only variance." if report.passed else "This bundle gives no uncertainty."
+    limits = report.tolerance
+    return (
+        f"The default method, {DEFAULT_METHOD}, is {'within' if report.passed else 'outside'} tolerance"
+        f" ({limits.median_error:.1%} median, {limits.p95_error:.1%} at the 95th percentile)."
+        f" Recommended: {report.recommended}."
+    )
+
+
+def audit_summary(report: AuditReport) -> RenderableType:
+    parts: list[RenderableType] = []
+    if report.methods:
+        parts += [Text(f"{sampling_sentence(report)}:"), _table(method_cells(report))]
+    if report.accuracy:
+        parts += [Text(f"{truth_sentence(report)}:"), _table(accuracy_cells(report))]
+    parts += _findings(report)
+    return Group(*parts, Text(verdict(report), style="green" if report.passed else "red"))
+
+
+def short_audit(report: AuditReport) -> RenderableType:
+    lines = []
+    if score := report.methods.get(DEFAULT_METHOD):
+        lines.append(
+            Text(
+                f"{sampling_sentence(report)}, the std of {DEFAULT_METHOD} is off by {score.median_error:.1%} (median)"
+                f" and {score.p95_error:.1%} (95th percentile). `edgemp audit` compares every method."
+            )
+        )
+    return Group(*lines, *_findings(report))
+
+
+def calibration_summary(bundle: Bundle) -> RenderableType:
+    """For a bundle that `calibrate` has just returned."""
+    calibration, outputs = bundle.calibration, Outputs.of(bundle)
+    assert calibration is not None and calibration.held_out is not None
+    fit, held_out = calibration.fits[DEFAULT_METHOD], calibration.held_out
+    per_output = (fit.variance_scale, fit.noise_variance, fit.conformal_factor, fit.variance_limit)
+    fitted = [
+        [outputs.label(output), *(f"{values[output]:.3g}" for values in per_output)] for output in outputs.predicted
+    ]
+    scored = [
+        [label, stage, *_accuracy(Accuracy(**held_out[stage][position]))]
+        for position, label in enumerate(outputs.labels)
+        for stage in ("before", "after")
+    ]
+    return Group(
+        Text(f"Fitted for {DEFAULT_METHOD} (each method has its own fit):"),
+        _table(Cells(["Output", "Variance scale", "Noise variance", "Conformal factor", "Variance limit"], fitted)),
+        Text(f"On {held_out['rows']:,} held-out rows, with {_percent(calibration.coverage)} intervals:"),
+        _table(Cells(["Output", "", *_ACCURACY], scored)),
+    )
+
+
+_ACCURACY = ("RMSE", "NLL", "Interval", "Coverage", "Gaussian coverage")
+
+
+def _accuracy(figures: Accuracy) -> list[str]:
+    interval = f"+-{figures.factor:.3g} std"
+    return [
+        f"{figures.rmse:.4g}",
+        f"{figures.nll:.4g}",
+        interval,
+        *_shares(figures.coverage, figures.gaussian_coverage),
+    ]
+
+
+def _shares(*shares: float) -> list[str]:
+    return [f"{share:.1%}" for share in shares]
+
+
+def _percent(share: float) -> str:
+    return f"{100 * share:g}%"
+
+
+def _findings(report: AuditReport) -> Iterable[Text]:
+    for finding in report.findings:
+        yield Text.assemble((f"{finding.kind}: ", "yellow"), finding.evidence, "\n  ", finding.remedy)
+
+
+def _table(cells: Cells) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, collapse_padding=True)
+    for position, title in enumerate(cells.header):
+        table.add_column(title, justify="right" if position else "left", overflow="fold")
+    for row in cells.rows:
+        table.add_row(*map(Text, row))
+    return table
