@@ -12,6 +12,7 @@ from edgemp.activations import FUNCTIONS
 from edgemp.arrays import Float32, Float64, as_float32
 from edgemp.errors import EdgempError
 from edgemp.importers import refusals
+from edgemp.importers.capture import Feed
 from edgemp.importers.formulas import Formula, recognised
 from edgemp.importers.refusals import Unsupported, refusal
 from edgemp.importers.sites import Site
@@ -31,13 +32,16 @@ class Builder:
         self.name = ""
         self.place = ""
 
-    def refused(self, problem: Unsupported | EdgempError) -> int:
+    def refused(self, problem: Exception) -> int:
         """The unit for the results of an operation that failed. An `EdgempError` already says where."""
-        return self.wiring.refused(problem if isinstance(problem, EdgempError) else refusal(self.place, problem))
+        if isinstance(problem, EdgempError):
+            return self.wiring.refused(problem)
+        odd_use = f"it is used in a way that edgemp does not support ({refusals.summary(problem)})."
+        return self.wiring.refused(refusal(self.place, problem if isinstance(problem, Unsupported) else odd_use))
 
-    def network(self, outputs: Sequence[Value]) -> Network:
-        numbers = np.concatenate([output.numbers.ravel() for output in outputs])
-        joined = Value(numbers, np.concatenate([output.units.ravel() for output in outputs]))
+    def network(self, outputs: Sequence[Value], feed: Feed) -> Network:
+        numbers = np.concatenate([feed.first_row(output.numbers) for output in outputs])
+        joined = Value(numbers, np.concatenate([feed.first_row(output.units) for output in outputs]))
         if joined.is_constant:
             raise EdgempError("The model's output does not depend on its input. Keep forward() in tensor operations.")
         try:
@@ -50,17 +54,20 @@ class Builder:
 
     # Element by element
 
-    def add(self, left: Operand, right: Operand) -> Value:
+    def add(self, left: Operand, right: Operand, may_be_bias: bool = True) -> Value:
         def make(a: Value, b: Value) -> Node:
             a, b = (b, a) if a.is_constant else (a, b)
-            if b.is_constant:
-                return self._scaled(self.wiring.vector(a), 1, b.numbers)
-            return self._sum(self.wiring.vector(a), self.wiring.vector(b))
+            source = self.wiring.vector(a)
+            if not b.is_constant:
+                return self._sum(source, self.wiring.vector(b))
+            if may_be_bias and isinstance(source, Dense) and not source.bias.any():
+                return replace(source, bias=_finite(b.numbers))
+            return self._scaled(source, 1, b.numbers)
 
         return self._pointwise(np.add, make, left, right)
 
     def subtract(self, left: Operand, right: Operand) -> Value:
-        return self.add(left, self.multiply(right, -1))
+        return self.add(left, self.multiply(right, -1), may_be_bias=False)
 
     def multiply(self, left: Operand, right: Operand) -> Value:
         def make(a: Value, b: Value) -> Node:
@@ -101,6 +108,12 @@ class Builder:
     def minimum(self, left: Value, right: Value) -> Value:
         return self.clip(right, None, left) if left.is_constant else self.clip(left, None, right)
 
+    def where(self, condition: Value, chosen: Operand, otherwise: Operand) -> Value:
+        if not condition.is_constant:
+            return self.formula(np.where, condition, chosen, otherwise)
+        a, b = Value.of(chosen), Value.of(otherwise)
+        return Value(np.where(condition.numbers, a.numbers, b.numbers), np.where(condition.numbers, a.units, b.units))
+
     def elu(self, x: Value, alpha: float, scale: float = 1, input_scale: float = 1) -> Value:
         """SELU and CELU too. `input_scale` acts on the negative side only."""
         stretched = self.activation("elu", self.multiply(x, input_scale), alpha * input_scale)
@@ -132,8 +145,10 @@ class Builder:
         if not Value.of(weight).is_constant:
             raise Unsupported(refusals.PRODUCT)
         matrix = Value.of(weight).numbers
-        if matrix.ndim != 2:
+        if math.prod(matrix.shape[:-2]) != 1:
             raise Unsupported("its weights are a stack of matrices, as in an ensemble. Freeze one member at a time.")
+        if matrix.ndim > 2:
+            x, matrix = x.reshaped(*[1] * (matrix.ndim - len(x.shape)), *x.shape), matrix.reshape(matrix.shape[-2:])
         weights, zeros = _finite(matrix), np.zeros(len(matrix), np.float32)
         product = self._rowwise(x, lambda row: Dense(name=self.name, sources=(row,), weight=weights, bias=zeros))
         return product if bias is None else self.add(product, bias)
@@ -221,8 +236,6 @@ class Builder:
         if (scales == 1).all():
             if not shifts.any():
                 return source
-            if isinstance(source, Dense) and not source.bias.any():
-                return replace(source, bias=shifts)
             if isinstance(source, Scale) and not source.shift.any():
                 return replace(source, shift=shifts)
         if isinstance(source, Scale) and (source.scale * scales == 1).all() and not source.shift.any():
@@ -235,6 +248,9 @@ class Builder:
             for other, right_scale, right_shift in _as_multiples(right):
                 if other is base:
                     return self._scaled(base, left_scale + right_scale, left_shift + right_shift)
+        for base, _, _ in (*_as_multiples(left), *_as_multiples(right)):
+            if isinstance(base, Formula):  # TensorFlow's LayerNorm ends in a sum
+                return recognised(Formula(sources=(left, right), function=np.add, refusal=base.refusal))
         return Add(name=self.name, sources=(left, right))
 
 

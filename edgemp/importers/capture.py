@@ -72,7 +72,7 @@ class Source(Protocol):
 
     @property
     def width(self) -> int | None:
-        """The number of inputs, if the model states it."""
+        """The number of inputs, if the model leaves no doubt."""
 
     def capture(self, examples: Examples | None) -> Capture: ...
 

@@ -16,7 +16,7 @@ from edgemp.network import Activation, Dense, LayerNorm, Node, Scale
 from edgemp.reference.sampling import apply
 
 _SPELLED_OUT = ("silu", "gelu", "gelu_tanh", "softsign", "softplus")
-_MAX_STEPS = 16
+_MAX_STEPS = 24
 _TOLERANCE = 1e-5
 _FIT_ROWS = 48
 

@@ -13,7 +13,7 @@ from edgemp.bundle import Bundle
 from edgemp.errors import EdgempError
 from edgemp.files import PathLike
 from edgemp.importers import checks, sites
-from edgemp.importers.capture import Examples
+from edgemp.importers.capture import Examples, Source
 from edgemp.importers.scalers import Scaler, in_physical_units
 from edgemp.importers.sources import default_name, open_model
 from edgemp.network import Dropout
@@ -59,7 +59,7 @@ def freeze(
     with open_model(model, output, weights, trust_pickle) as source:
         if isinstance(inputs, str | os.PathLike):
             inputs = read_table(inputs, len(input_names) if input_names else source.width, input_names)
-        examples = None if inputs is None else _examples(inputs, source.width)
+        examples = None if inputs is None else _examples(inputs, source)
         capture = source.capture(examples and _normalised(examples, input_scaler))
         width = capture.network.input.width
         into = Scaler.of(input_scaler, width, "input_scaler")
@@ -98,13 +98,13 @@ def _as_names(names: Any, what: str) -> tuple[str, ...] | None:
     raise EdgempError(f"{what} must be a list of names, not {names!r}.")
 
 
-def _examples(inputs: Any, width: int | None) -> Examples:
+def _examples(inputs: Any, source: Source) -> Examples:
     keys = tuple(inputs) if isinstance(inputs, Mapping) else None
     parts = list(inputs.values()) if keys else inputs
     is_several = bool(keys) or (isinstance(parts, tuple | list) and any(getattr(p, "ndim", 0) > 1 for p in parts))
     arrays = [as_float32(part, "inputs") for part in (parts if is_several else [inputs])]
     if not is_several and arrays[0].ndim == 1:
-        arrays = [arrays[0][:, None] if width == 1 else arrays[0][None]]
+        arrays = [arrays[0][:, None] if source.width == 1 else arrays[0][None]]
     if any(not array.ndim or not array.size or len(array) != len(arrays[0]) for array in arrays):
         shapes = " and ".join(str(array.shape) for array in arrays)
         raise EdgempError(f"inputs has shape {shapes}. Give one or more rows, and equally many for each input.")

@@ -2,12 +2,15 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
 
+import numpy as np
+
 from edgemp.errors import EdgempError
 from edgemp.network import Dense, Dropout, Network, Node
+from edgemp.reference import sampling
 
 _SIDES = ("before", "after")
 
@@ -34,10 +37,15 @@ def with_dropout(network: Network, rates: Mapping[str, float] | None) -> Network
             changed |= dict.fromkeys(existing, rate)
         elif side in _SIDES and (layers := _named(layer, _layers(network))):
             for node in layers:
-                _check_free(site, node.sources if side == "before" else network.consumers[node])
-                added[side, node] = rate
+                neighbours = list(node.sources) if side == "before" else network.consumers[node]
+                _check_free(site, neighbours)
+                if not set(neighbours).intersection(layers):  # one layer, such as BatchNorm, may be several nodes
+                    added[side, node] = rate
         else:
             raise EdgempError(f"The model has no dropout site {site!r}. {_choices(network)}")
+    for side, node in added:
+        if side == "before" and ("after", node.source) in added:
+            raise EdgempError(f"after:{node.source.name} and before:{node.name} are the same place. Declare one.")
 
     def dropped(source: Node, side: str, layer: Node) -> Node:
         return _dropout(source, f"{side}:{layer.name}", added.get((side, layer), 0), declared=True)
@@ -72,11 +80,10 @@ def no_dropout(network: Network) -> EdgempError:
 
 
 def outputs_without_dropout(network: Network) -> list[int]:
-    noisy: set[Node] = set()
-    for node in network.nodes:
-        if isinstance(node, Dropout) or noisy.intersection(node.sources):
-            noisy.add(node)
-    return [start + offset for head, start in network.heads if head not in noisy for offset in range(head.width)]
+    """Mark each dropout's result as NaN, and see which outputs that does not reach."""
+    with np.errstate(all="ignore"):
+        outputs = sampling.run(network, np.zeros((1, network.input.width)), lambda _, values: values * np.nan)
+    return [int(index) for index in np.flatnonzero(~np.isnan(outputs[0]))]
 
 
 def _checked(rates: Mapping[str, float] | None) -> dict[str, float]:
@@ -112,12 +119,12 @@ def _layers(network: Network) -> list[Node]:
     return [node for node in network.nodes if node.name and len(node.sources) == 1 and not isinstance(node, Site)]
 
 
-def _named(name: str, nodes: list[Node] | list[Site]) -> list[Node]:
+def _named(name: str, nodes: Sequence[Node]) -> list[Node]:
     """`drop` means every use of a shared module, and `drop#2` its second."""
     return [node for node in nodes if name and name in (node.name, node.name.rpartition("#")[0])]
 
 
-def _check_free(site: str, neighbours: tuple[Node, ...] | list[Node]) -> None:
+def _check_free(site: str, neighbours: list[Node]) -> None:
     for node in neighbours:
         if isinstance(node, Site) and node.rate:
             raise EdgempError(f"There is already dropout at {site!r}. To change its rate, name it: {node.name!r}.")

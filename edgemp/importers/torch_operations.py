@@ -111,6 +111,8 @@ RULES: dict[str, Rule] = {
     "clamp_max": lambda b, x, high: b.clip(x, None, high),
     "maximum": Builder.maximum,
     "minimum": Builder.minimum,
+    "where": Builder.where,
+    "masked_fill": lambda b, x, mask, value: b.where(mask, value, x),
     "dropout": lambda b, x, rate, _: b.dropout(x, rate),
     "native_dropout": lambda b, x, rate, _: b.dropout(x, rate),
     "batch_norm": _batch_norm,
@@ -129,6 +131,5 @@ RULES: dict[str, Rule] = {
     "rsqrt": _formula(lambda x: x**-0.5),
     "reciprocal": _formula(np.reciprocal),
     "gt": _formula(np.greater),
-    "where": _formula(np.where),
     "var": lambda b, x, *rest: _variance(b, x, *rest) if len(rest) == 3 else _variance(b, x, None, *rest, False),
 }

@@ -60,6 +60,8 @@ class Recorder(DropoutOff):
 
     def __init__(self, builder: Builder, model: nn.Module) -> None:
         super().__init__()
+        self.branches: list[EdgempError] = []
+        """Refusals for the caller to raise, because TorchScript would swallow them here."""
         self._builder = builder
         self._paths = {id(module): path for path, module in model.named_modules()}
         self._layers = {
@@ -116,12 +118,12 @@ class Recorder(DropoutOff):
         units: Units | int
         try:
             units = self._units(operation, arguments)
-        except (Unsupported, EdgempError) as problem:
+        except Exception as problem:  # odd shapes and arguments surface as NumPy's errors
             units = self._builder.refused(problem)
         is_check = self._is_finiteness_check(name, tensors)
         result = super().run(operation, arguments)
         if name in ("_local_scalar_dense", "equal") and not is_check:
-            raise refusals.refusal(self._builder.place, refusals.BRANCH)
+            self.branches.append(refusals.refusal(self._builder.place, refusals.BRANCH))
         for position, tensor in enumerate(_tensors_in(result)):
             if position == 1 and isinstance(units, np.ndarray):  # by-products, such as dropout's mask
                 units = self._builder.refused(Unsupported(refusals.UNSUPPORTED))
@@ -171,16 +173,13 @@ class Recorder(DropoutOff):
         """`assert not x.isnan().any()` is no branch of the model, so it may read the input's values."""
         if name in _FINITENESS_TESTS or set(self._decomposing).intersection(_FINITENESS_TESTS):
             return True
-        return all(
-            self._is_shadowed(t) and bool((self._shadow(t) == self._finiteness).all())
-            for t in tensors or [torch.ones(1)]
-        )
+        return bool(tensors) and all((self.value_of(tensor).units == self._finiteness).all() for tensor in tensors)
 
     def _locate(self, name: str, tensors: list[Tensor]) -> None:
         operation = (self._decomposing[0] if self._decomposing else name).lstrip("_")
         module = self._modules[-1] if self._modules else None
         path = self._paths.get(id(module), "")
-        is_layer = bool(path) and module is not None and not set(module._modules) - {"parametrizations"}
+        is_layer = bool(path) and module is not None and not set(dict(module.named_children())) - {"parametrizations"}
         weights = [self._layers[key] for key in map(_storage, tensors) if key in self._layers]
         own_name = path if is_layer else f"{path}.{operation}".lstrip(".")
         self._builder.name = weights[0] if weights else own_name
@@ -218,13 +217,9 @@ def _tensors_in(tree: Any) -> list[Tensor]:
 def _by_name(operation: Any, args: tuple[Any, ...], kwargs: Arguments) -> Arguments:
     """Every argument of the schema, in order, with the defaults filled in."""
     return {
-        parameter.name: args[position] if position < len(args) else kwargs.get(parameter.name, _default(parameter))
+        parameter.name: args[position] if position < len(args) else kwargs.get(parameter.name, parameter.default_value)
         for position, parameter in enumerate(operation._schema.arguments)
     }
-
-
-def _default(parameter: Any) -> Any:
-    return parameter.default_value
 
 
 def _call(operation: Any, arguments: Arguments, function: Any = None) -> Any:

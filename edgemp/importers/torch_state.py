@@ -19,7 +19,7 @@ def borrowed(model: nn.Module) -> Iterator[nn.Module]:
     try:
         with torch.random.fork_rng(devices=[]):
             if isinstance(model, torch.jit.ScriptModule):
-                yield deepcopy(model)._apply(_working_copy)  # type: ignore[no-untyped-call]
+                yield _scripted_copy(model)
             else:
                 with _on_copies(model):
                     yield model
@@ -30,31 +30,38 @@ def borrowed(model: nn.Module) -> Iterator[nn.Module]:
 @contextmanager
 def _on_copies(model: nn.Module) -> Iterator[None]:
     """Swap the tensors, because `deepcopy` fails on old-style weight_norm and on much that models refer to."""
-    saved = [(module, dict(vars(module))) for module in model.modules()]
-    copies: dict[int, Tensor] = {}
+    modules = [module for module in model.modules() if not isinstance(module, torch.jit.ScriptModule)]
+    saved = [(module, dict(vars(module))) for module in modules]
+    copies: dict[int, object] = {}  # by identity, so that tied weights stay tied
 
     def copy_of(value: object) -> object:
-        if not isinstance(value, Tensor) or nn.parameter.is_lazy(value):
-            return value
-        if id(value) not in copies:  # tied weights stay tied
-            copy = _working_copy(value)
-            copies[id(value)] = nn.Parameter(copy, requires_grad=False) if isinstance(value, nn.Parameter) else copy
-        return copies[id(value)]
+        return copies.setdefault(id(value), _copy_of(value))
 
     try:
         for module, attributes in saved:
             vars(module).update({name: copy_of(value) for name, value in attributes.items()})
-            if not isinstance(module, torch.jit.ScriptModule):
-                for group in ("_parameters", "_buffers"):
-                    vars(module)[group] = {name: copy_of(value) for name, value in attributes[group].items()}
-        modes = [(module, module.training) for module, _ in saved if hasattr(module, "training")]
+            for group in ("_parameters", "_buffers", "_modules"):
+                vars(module)[group] = {name: copy_of(value) for name, value in attributes[group].items()}
         yield
     finally:
         for module, attributes in saved:
             vars(module).clear()
             vars(module).update(attributes)
-        for module, training in modes:  # a scripted part keeps its mode elsewhere
-            module.training = training
+
+
+def _copy_of(value: object) -> object:
+    if isinstance(value, torch.jit.ScriptModule):
+        return _scripted_copy(value)
+    if not isinstance(value, Tensor) or nn.parameter.is_lazy(value):
+        return value
+    copy = _working_copy(value)
+    return nn.Parameter(copy, requires_grad=False) if isinstance(value, nn.Parameter) else copy
+
+
+def _scripted_copy(module: nn.Module) -> nn.Module:
+    with torch.no_grad():
+        copy: nn.Module = deepcopy(module)._apply(_working_copy)  # type: ignore[no-untyped-call]
+    return copy
 
 
 def _working_copy(tensor: Tensor) -> Tensor:

@@ -9,8 +9,9 @@ from edgemp.arrays import Float32, as_float32
 from edgemp.errors import EdgempError
 from edgemp.files import PathLike
 from edgemp.tables.text import text_blocks
+from edgemp.tables.writing import write_table
 
-__all__ = ["read_table", "stream_table"]
+__all__ = ["read_table", "stream_table", "write_table"]
 
 BLOCK_VALUES = 2**16
 

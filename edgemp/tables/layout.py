@@ -65,10 +65,10 @@ def _first_data_row(sample: list[Row]) -> int:
             "no row of numbers was found. Save the table as UTF-8 text, with plain numbers"
             " between commas, semicolons, tabs or spaces, or as a .npy file."
         )
+    if _starts_with_column_numbers(rows):
+        return 1
     usual = median_high(count for count in counts if count)
     start = next(index for index, count in enumerate(counts) if count >= usual)
-    if _is_numbered_header(rows, start):
-        return start + 1
     filled = sum(map(bool, rows[start]))
     for index in reversed(range(start)):
         cells = rows[index]
@@ -81,13 +81,13 @@ def _first_data_row(sample: list[Row]) -> int:
     return start
 
 
-def _is_numbered_header(rows: list[list[str]], index: int) -> bool:
+def _starts_with_column_numbers(rows: list[list[str]]) -> bool:
     """pandas heads unnamed columns 0, 1, 2 and so on, which could also be data."""
-    cells = rows[index]
+    cells = rows[0]
     labels = [cell for cell in cells if cell]
-    if index > 0 or len(rows) == 1 or labels != [str(number) for number in range(len(labels))]:
+    if len(rows) == 1 or not (cells and rows[1]) or labels != [str(number) for number in range(len(labels))]:
         return False
-    if not cells[0] and len(rows[1]) == len(cells) and rows[1][0]:
+    if not cells[0] and len(rows[1]) == len(cells) and rows[1][0].isdigit():  # above an index column
         return True
     if not all(re.search("[.,]", cell) for cell in rows[1]):
         return False

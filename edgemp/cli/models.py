@@ -1,0 +1,135 @@
+"""The commands `freeze` and `inspect`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from edgemp.arrays import Float32
+from edgemp.bundle import load
+from edgemp.cli.console import messages, results
+from edgemp.cli.flags import check_not_overwritten, rows_from, variance_from
+from edgemp.errors import EdgempError
+from edgemp.network import Dropout
+from edgemp.tables import read_table
+
+_MODELS = "An ONNX, .pt2, TorchScript or pickled model, or a factory: module:callable or file.py:callable."
+_SCALER = "Means and scales, typed as M1,M2:S1,S2 or in a table of two rows."
+
+Inputs = Annotated[Path | None, typer.Option(help="Typical rows, as CSV or .npy.")]
+Weights = Annotated[Path | None, typer.Option(help="A state_dict, safetensors file or checkpoint for the factory.")]
+Outputs = Annotated[list[str] | None, typer.Option(metavar="NAME", help="An output to keep. Repeat for several.")]
+Sites = Annotated[
+    list[str] | None,
+    typer.Option(metavar="SITE=P", help="Change a site's rate, or declare before:LAYER or after:LAYER. Repeatable."),
+]
+TrustPickle = Annotated[
+    bool, typer.Option("--trust-pickle", help="Read a checkpoint that holds more than layers. This runs its code.")
+]
+
+
+def freeze(
+    model: Annotated[str, typer.Argument(help=_MODELS)],
+    out: Annotated[Path, typer.Option("--out", "-o", help="The bundle to write.")],
+    inputs: Inputs = None,
+    name: Annotated[str | None, typer.Option(help="Names the C functions. The default is -o's stem.")] = None,
+    weights: Weights = None,
+    dropout: Sites = None,
+    output: Outputs = None,
+    allow_deterministic: Annotated[
+        bool, typer.Option("--allow-deterministic", help="Accept a model without dropout.")
+    ] = False,
+    input_variance: Annotated[
+        str | None, typer.Option(help="Fixed sensor noise: one variance, one for each input, or a table.")
+    ] = None,
+    input_scaler: Annotated[str | None, typer.Option(help=_SCALER)] = None,
+    output_scaler: Annotated[str | None, typer.Option(help=_SCALER)] = None,
+    input_names: Annotated[str | None, typer.Option(metavar="A,B", help="A name for each input value.")] = None,
+    output_names: Annotated[str | None, typer.Option(metavar="A,B", help="A name for each output value.")] = None,
+    trust_pickle: TrustPickle = False,
+) -> None:
+    """Capture a trained model and its dropout in a bundle."""
+    from edgemp import importers
+    from edgemp.cli.trust import print_short_audit
+    from edgemp.report.network import bundle_summary
+
+    check_not_overwritten(out, Path(model), weights, inputs)
+    columns_in, columns_out = _names(input_names), _names(output_names)
+    bundle = importers.freeze(
+        model,
+        inputs,
+        name=out.stem if name is None else name,
+        output=output,
+        dropout=_rates(dropout),
+        allow_deterministic=allow_deterministic,
+        input_variance=variance_from(input_variance, columns_in),
+        input_scaler=_scaler(input_scaler, "--input-scaler", columns_in),
+        output_scaler=_scaler(output_scaler, "--output-scaler", columns_out),
+        input_names=columns_in,
+        output_names=columns_out,
+        weights=weights,
+        trust_pickle=trust_pickle,
+    )
+    if weights is None and not Path(model).exists():
+        messages.print("No --weights were given, so the bundle holds those that the factory set.")
+    bundle.save(out)
+    results.print(bundle_summary(bundle))
+    results.print(f"Wrote {out}")
+    if inputs is not None and (bundle.network.every(Dropout) or bundle.input_variance is not None):
+        print_short_audit(bundle, read_table(inputs, bundle.inputs, bundle.input_names))
+
+
+def inspect(
+    model: Annotated[str, typer.Argument(help=f"A bundle, or a model. {_MODELS}")],
+    inputs: Inputs = None,
+    weights: Weights = None,
+    dropout: Sites = None,
+    output: Outputs = None,
+    trust_pickle: TrustPickle = False,
+) -> None:
+    """Show the layers, shapes, dropout sites and cost of a model or a bundle."""
+    from edgemp import importers
+    from edgemp.report.network import bundle_details
+
+    is_bundle = Path(model).suffix.lower() == ".emp"
+    if is_bundle and (inputs or weights or dropout or output):
+        raise EdgempError("A bundle cannot be changed. Give these options with the model that it was made from.")
+    if is_bundle:
+        bundle = load(model)
+    else:
+        bundle = importers.freeze(
+            model,
+            inputs,
+            output=output,
+            dropout=_rates(dropout),
+            allow_deterministic=True,
+            weights=weights,
+            trust_pickle=trust_pickle,
+        )
+    results.print(bundle_details(bundle, is_saved=is_bundle))
+
+
+def _rates(flags: list[str] | None) -> dict[str, float]:
+    rates: dict[str, float] = {}
+    for flag in flags or []:
+        try:
+            site, rate = flag.rsplit("=", 1)
+            if site in rates:
+                raise EdgempError(f"--dropout names {site!r} twice. Give each site once.")
+            rates[site] = float(rate)
+        except ValueError:
+            raise EdgempError(f"--dropout takes SITE=P, as in before:fc2=0.2, not {flag!r}.") from None
+    return rates
+
+
+def _names(text: str | None) -> list[str] | None:
+    return None if text is None else [name.strip() for name in text.split(",")]
+
+
+def _scaler(text: str | None, flag: str, names: list[str] | None) -> Float32 | None:
+    if text is None:
+        return None
+    rows = rows_from(text, flag, names)
+    if len(rows) != 2:
+        raise EdgempError(f"{flag} needs two rows, not {len(rows)}. {_SCALER}")
+    return rows

@@ -1,0 +1,123 @@
+"""The command `predict`."""
+
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import numpy as np
+import typer
+from rich.progress import Progress
+
+from edgemp.arrays import Float32
+from edgemp.bundle import Bundle, load
+from edgemp.cli.console import messages
+from edgemp.cli.devices import BundlePath
+from edgemp.cli.flags import check_not_overwritten, rows_from, variance_from
+from edgemp.errors import EdgempError
+from edgemp.methods import DEFAULT_METHOD, DEFAULT_SAMPLES, METHODS
+from edgemp.status import Status
+from edgemp.tables import stream_table, write_table
+
+if TYPE_CHECKING:
+    from edgemp.predictor import Predictor
+
+
+def predict(
+    bundle_path: BundlePath,
+    inputs: Annotated[Path, typer.Argument(help="Rows, as CSV or .npy.")],
+    out: Annotated[
+        Path | None, typer.Option("--out", "-o", help="CSV or .npy. The default is standard output.")
+    ] = None,
+    method: Annotated[str, typer.Option(help=", ".join(METHODS))] = DEFAULT_METHOD,
+    input_variance: Annotated[
+        str | None, typer.Option(help="Sensor noise: one variance, one for each input, or a table with a row for each.")
+    ] = None,
+    input_covariance: Annotated[str | None, typer.Option(help="Sensor noise as a table of d rows.")] = None,
+    samples: Annotated[int, typer.Option(help="How many masks mc draws.")] = DEFAULT_SAMPLES,
+    seed: Annotated[int, typer.Option(help="The seed of mc.")] = 0,
+    threads: Annotated[int, typer.Option(help="How many threads share the rows.")] = 1,
+) -> None:
+    """Write each row's means, then its variances, and for a calibrated bundle its status."""
+    from edgemp.predictor import compile
+
+    bundle = load(bundle_path)
+    if out is not None:
+        check_not_overwritten(out, bundle_path, inputs)
+    noise = _Noise.parse(input_variance, input_covariance, bundle)
+    predictor = compile(bundle, method, samples=samples, seed=seed, threads=threads)
+    # On one terminal, the bar and the rows would overwrite each other.
+    is_quiet = not messages.is_terminal or (out is None and sys.stdout.isatty())
+    with Progress(console=messages, transient=True, redirect_stdout=False, disable=is_quiet) as progress:
+        task = progress.add_task("Predicting", total=1)
+
+        def blocks() -> Iterator[Float32]:
+            done = 0
+            for rows, share in stream_table(inputs, bundle.inputs, bundle.input_names):
+                yield _predicted(predictor, rows, done, noise, with_status=bundle.calibration is not None)
+                done += len(rows)
+                progress.update(task, completed=share, description=f"{done:,} rows")
+            noise.check_all_used(done)
+
+        write_table(out, _column_names(bundle), blocks())
+
+
+@dataclass(frozen=True)
+class _Noise:
+    variance: Float32 | None
+    """One vector, or a row for each row of the inputs."""
+    covariance: Float32 | None
+
+    @staticmethod
+    def parse(variance_flag: str | None, covariance_flag: str | None, bundle: Bundle) -> "_Noise":
+        variance = variance_from(variance_flag, bundle.input_names)
+        if variance is not None and variance.ndim == 0:
+            variance = np.full(bundle.inputs, variance)
+        elif variance is not None and bundle.inputs == 1:
+            variance = variance.reshape(len(variance), -1)
+        # Matching names would reorder the columns but not the rows.
+        return _Noise(variance, None if covariance_flag is None else rows_from(covariance_flag, "--input-covariance"))
+
+    def keywords(self, start: int, stop: int) -> dict[str, Float32 | None]:
+        variance = self.variance
+        if variance is not None and variance.ndim == 2:
+            if stop > len(variance):
+                raise self._wrong_count(variance)
+            variance = variance[start:stop]
+        return {"input_variance": variance, "input_covariance": self.covariance}
+
+    def check_all_used(self, rows: int) -> None:
+        if self.variance is not None and self.variance.ndim == 2 and len(self.variance) != rows:
+            raise self._wrong_count(self.variance)
+
+    @staticmethod
+    def _wrong_count(variance: Float32) -> EdgempError:
+        return EdgempError(f"--input-variance has {len(variance):,} rows. Give one, or one for each row of inputs.")
+
+
+def _predicted(predictor: "Predictor", rows: Float32, start: int, noise: _Noise, with_status: bool) -> Float32:
+    keywords = noise.keywords(start, start + len(rows))
+    try:
+        mean, variance = predictor(rows, **keywords)
+    except EdgempError:
+        # The predictor counts rows within this block, and the user counts them within the file.
+        statuses = np.asarray(predictor.status(rows, **keywords))
+        row = int(np.argmax(statuses & int(Status.NOT_FINITE | Status.NO_UNCERTAINTY) != 0))
+        if statuses[row] & Status.NO_UNCERTAINTY:
+            raise EdgempError(
+                f"Data row {start + row + 1} has no uncertainty: the model has no dropout, and there is no sensor"
+                " noise. Give --input-variance, declare --dropout when you freeze, or use --method plain."
+            ) from None
+        raise EdgempError(f"Data row {start + row + 1} overflowed float32. Check its values and units.") from None
+    status = [np.asarray(predictor.status(rows, **keywords), np.float32)] if with_status else []
+    return np.column_stack([mean, variance, *status])
+
+
+def _column_names(bundle: Bundle) -> list[str]:
+    """The prefix also keeps a spreadsheet from reading a name as a formula."""
+    outputs = [
+        "".join(filter(str.isprintable, name)) for name in bundle.output_names or map(str, range(bundle.outputs))
+    ]
+    names = [f"{moment}_{output}" for moment in ("mean", "variance") for output in outputs]
+    return names if bundle.calibration is None else [*names, "status"]

@@ -1,0 +1,90 @@
+"""Call a PyTorch model on one row, and pick its outputs."""
+
+import inspect
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields, is_dataclass
+from itertools import count
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.export import ExportedProgram
+from torch.utils._pytree import tree_unflatten
+
+from edgemp.arrays import Float64
+from edgemp.errors import EdgempError
+from edgemp.importers.capture import Feed, chosen_outputs
+from edgemp.importers.torch_recorder import DropoutOff
+
+
+@dataclass(frozen=True)
+class Caller:
+    module: nn.Module
+    output: str | Sequence[str] | None
+    program: ExportedProgram | None = None
+    """What `module` came from, if it was exported."""
+    keys: tuple[str, ...] | None = None
+    """The names of the arguments, or the keys of the one argument."""
+
+    def set_training(self, training: bool) -> None:
+        if self.program is None and hasattr(self.module, "training"):  # exporting and jit.freeze fix the mode
+            self.module.train(training)
+
+    def required_arguments(self) -> list[str]:
+        forward = self.module.forward
+        if hasattr(forward, "schema"):
+            return [argument.name for argument in forward.schema.arguments[1:] if not argument.has_default_value()]
+        parameters = inspect.signature(forward).parameters.values()
+        return [p.name for p in parameters if p.default is p.empty and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+
+    def arguments(self, feed: Feed, row: Float64) -> list[Tensor]:
+        types = (weight.dtype for weight in self.module.parameters() if weight.is_floating_point())
+        dtype = next(types, torch.float32)
+        return [torch.tensor(part, dtype=dtype) for part in feed.arguments(row)]
+
+    def call(self, arguments: list[Tensor], mode: DropoutOff) -> list[Tensor]:
+        with torch.inference_mode(), torch.jit.optimized_execution(False), mode:
+            result = self._forward(arguments)
+        outputs = dict(_named_tensors(result, ""))
+        if not outputs:
+            raise EdgempError(f"The model returns {type(result).__name__}. Return tensors, such as the mean action.")
+        return [outputs[name] for name in chosen_outputs(list(outputs), self.output)]
+
+    def outputs(self, feed: Feed, row: Float64) -> Float64:
+        """With dropout off, concatenated."""
+        outputs = self.call(self.arguments(feed, row), DropoutOff())
+        return np.concatenate([feed.first_row(output.detach().double().numpy()) for output in outputs])
+
+    def _forward(self, arguments: list[Tensor]) -> Any:
+        if self.program is not None:
+            remaining = iter(arguments)
+            leaves = [next(remaining) if isinstance(leaf, Tensor) else leaf for leaf in example_inputs(self.program)]
+            args, kwargs = tree_unflatten(leaves, self.program.call_spec.in_spec)
+            return self.module(*args, **kwargs)
+        if self.keys is None:
+            return self.module(*arguments)
+        named = dict(zip(self.keys, arguments, strict=True))
+        return self.module(**named) if set(self.required_arguments()) <= set(named) else self.module(named)
+
+
+def example_inputs(program: ExportedProgram) -> list[Any]:
+    """The flattened arguments that a program was exported with: tensors without values, and fixed settings."""
+    nodes = {node.name: node for node in program.graph.nodes}
+    return [nodes[name].meta["val"] if name in nodes else name for name in program.graph_signature.user_inputs]
+
+
+def _named_tensors(result: Any, name: str) -> Iterator[tuple[str, Tensor]]:
+    """Outputs are named by key, field or position, as in `0` or `heads.mean`."""
+    if isinstance(result, Tensor):
+        yield name or "0", result
+        return
+    if isinstance(result, torch.distributions.Distribution) and not name:
+        raise EdgempError(f"The model returns a {type(result).__name__} distribution. Return its mean, as a tensor.")
+    if is_dataclass(result):
+        result = {field.name: getattr(result, field.name) for field in fields(result)}
+    elif isinstance(result, tuple | list):
+        result = dict(zip(getattr(result, "_fields", count()), result, strict=False))
+    if isinstance(result, Mapping):
+        for key, part in result.items():
+            yield from _named_tensors(part, f"{name}.{key}" if name else str(key))

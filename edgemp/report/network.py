@@ -1,0 +1,85 @@
+"""What `inspect` and `freeze` print about a bundle."""
+
+from collections.abc import Sequence
+
+from rich import box
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from edgemp.bundle import Bundle
+from edgemp.network import Activation, Dense, Dropout, LayerNorm, Network, Node, Slice, Softmax
+
+
+def bundle_summary(bundle: Bundle) -> Text:
+    network = bundle.network
+    sites = ", ".join(f"{site.name} at {_rate(site)}" for site in network.every(Dropout))
+    lines = [
+        f"{bundle.name}: {bundle.inputs} inputs, {bundle.outputs} outputs, {network.parameter_count:,} parameters,"
+        f" {network.multiply_adds:,} multiply-adds",
+        f"Dropout: {sites or 'none'}",
+    ]
+    return _text(lines)
+
+
+def bundle_details(bundle: Bundle, is_saved: bool) -> RenderableType:
+    """A model that was frozen only to be shown has no hash worth quoting."""
+    lines = []
+    if not bundle.network.every(Dropout):
+        lines.append("Declare the sites it was trained with as --dropout before:LAYER=RATE, or use sensor noise alone.")
+    if bundle.input_names:
+        lines.append(f"Inputs: {', '.join(bundle.input_names)}")
+    if bundle.output_names:
+        lines.append(f"Outputs: {', '.join(bundle.output_names)}")
+    if bundle.input_variance is not None:
+        lines.append(f"Sensor noise, as variances: {', '.join(f'{value:g}' for value in bundle.input_variance)}")
+    if bundle.calibration is not None:
+        lines.append(f"Calibrated for {100 * bundle.calibration.coverage:g}% coverage")
+    if is_saved:
+        lines.append(f"SHA-256: {bundle.sha256}")
+    return Group(_layer_table(bundle.network), bundle_summary(bundle), _text(lines))
+
+
+def _layer_table(network: Network) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for heading in ("#", "name", "layer", "from", "shape", "parameters", "multiply-adds"):
+        table.add_column(heading, justify="left" if heading in ("name", "layer") else "right", overflow="fold")
+    positions = {node: position for position, node in enumerate(network.nodes)}
+    for node, position in positions.items():
+        sources = [positions[source] for source in node.sources]
+        parameters = sum(array.size for array in node.arrays.values())
+        table.add_row(
+            str(position),
+            _text([node.name]),
+            _description(node),
+            "" if sources == [position - 1] else ", ".join(map(str, sources)),
+            f"{node.source.width} -> {node.width}" if isinstance(node, Dense) else str(node.width),
+            f"{parameters:,}" if parameters else "",
+            f"{node.weight.size:,}" if isinstance(node, Dense) else "",
+            style="bold" if isinstance(node, Dropout) else None,
+        )
+    return table
+
+
+def _description(node: Node) -> str:
+    match node:
+        case Dropout():
+            return f"dropout {_rate(node)}"
+        case Activation():
+            return " ".join([node.kind, *(f"{value:g}" for value in node.parameters)])
+        case Slice():
+            return f"slice {node.start}:{node.stop}"
+        case LayerNorm():
+            return "layer_norm"
+        case Softmax(log=True):
+            return "log_softmax"
+    return type(node).__name__.lower()
+
+
+def _rate(site: Dropout) -> str:
+    return f"{site.rate:g} (declared)" if site.declared else f"{site.rate:g}"
+
+
+def _text(lines: Sequence[str]) -> Text:
+    """Names come from files, so their control characters must not reach the terminal."""
+    return Text("\n".join("".join(filter(str.isprintable, line)) for line in lines))

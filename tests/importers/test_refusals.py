@@ -1,0 +1,114 @@
+"""What cannot be frozen is refused by name, with its place."""
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional as F
+
+import edgemp
+from tests.importers import models
+from tests.importers.models import ROWS, Model, around
+
+
+def _concrete_dropout(x):
+    noise = torch.rand_like(x)
+    return x * torch.sigmoid(10 * (noise.log() - (1 - noise).log()))
+
+
+def _remembers(m, x):
+    m.state = 0.5 * m.state + m.mlp(x)
+    return m.mlp(x) + m.state
+
+
+class Branching(nn.Module):
+    def forward(self, x):
+        return x if bool(x.sum() > 0) else -x
+
+
+def _with_weight(value):
+    model = models.sequential()
+    model[4].weight.data[0, 0] = value
+    return model
+
+
+def _in_training(layer):
+    return Model(lambda m, x: m.mlp(layer(x) if m.training else x))
+
+
+REFUSED = {
+    "lstm": (lambda: Model(lambda m, x: m.drop(m.memory(x)[0]), memory=nn.LSTM(4, 3)), "'memory'.*LSTM.*recurrent"),
+    "gru_cell": (lambda: Model(lambda m, x: m.drop(m.cell(x)), cell=nn.GRUCell(4, 3)), "'cell'.*GRUCell.*recurrent"),
+    "conv": (lambda: Model(lambda m, x: m.conv(x[:, None]), conv=nn.Conv1d(1, 2, 3)), "'conv'.*Conv1d.*convolutional"),
+    "conv_on_flat_rows": (lambda: nn.Sequential(nn.Conv2d(3, 2, 3)), "'0'.*Conv2d.*convolutional"),
+    "alpha_dropout": (lambda: around(nn.AlphaDropout(0.1)), "'layer'.*AlphaDropout"),
+    "channel_dropout": (
+        lambda: Model(lambda m, x: m.layer(x.view(-1, 2, 2)), layer=nn.Dropout1d(0.1)),
+        "'layer'.*Dropout1d.*channel dropout",
+    ),
+    "weight_dropout": (lambda: Model(lambda m, x: F.linear(x, m.drop(m.fc1.weight))), "'drop'.*dropout on weights"),
+    "concrete_dropout": (lambda: around(_concrete_dropout), "rand_like.*concrete"),
+    "noise": (lambda: around(lambda x: x + torch.randn(6)), "randn.*random"),
+    "rrelu": (lambda: around(nn.RReLU()), "RReLU"),
+    "gate": (lambda: around(lambda x: x * x.flip(1).sigmoid()), "mul.*product"),
+    "two_masks": (lambda: around(lambda x: x * F.dropout(x, 0.1).sigmoid()), "product"),
+    "almost_silu": (lambda: around(lambda x: x * (x.sigmoid() + 1e-3)), "product"),
+    "distant_threshold": (lambda: around(lambda x: torch.where(x > 500, 0.0, F.softplus(x))), "not among the layers"),
+    "square": (lambda: around(lambda x: x**2), "pow"),
+    "mish": (lambda: around(nn.Mish()), r"mish in layer 'layer' \(Mish\)"),
+    "rms_norm": (lambda: around(nn.RMSNorm(6)), "RMSNorm"),
+    "sine": (lambda: around(torch.sin), "sin in the model's forward"),
+    "twin_minimum": (lambda: around(lambda x: torch.min(x, x.flip(1))), "smaller of two uncertain"),
+    "argmax": (lambda: Model(lambda m, x: m.mlp(x).argmax(1)), "argmax"),
+    "rounding": (lambda: around(lambda x: x.long().float()), "not among the layers"),
+    "softplus_with_a_step": (lambda: around(nn.Softplus(threshold=1)), "threshold"),
+    "inner_softmax": (lambda: around(nn.Softmax(-1)), "Softmax 'layer' feeds other layers"),
+    "softmax_over_the_batch": (lambda: Model(lambda m, x: m.mlp(x).softmax(0)), "last axis"),
+    "batch_mean": (lambda: around(lambda x: x - x.mean(0)), "mixes the rows"),
+    "batch_roll": (lambda: around(lambda x: x + x.roll(1, 0)), "mixes the rows"),
+    "batch_statistics": (lambda: around(nn.BatchNorm1d(6, track_running_stats=False)), "running statistics"),
+    "branch_on_values": (lambda: around(lambda x: x if x.sum() > 0 else -x), "depend on the input"),
+    "scripted_branch": (lambda: torch.jit.script(Branching()), "depend on the input"),
+    "numpy": (lambda: around(lambda x: x + torch.tensor(x.tolist())), "where the model gives"),
+    "state": (lambda: Model(_remembers, state=torch.zeros(3)), "keep a state"),
+    "hidden_site": (lambda: _in_training(lambda x: F.dropout(x, 0.3)), r"\[0.3, 0.25\] in train mode"),
+    "hand_written_dropout": (lambda: _in_training(lambda x: x * (torch.rand_like(x) > 0.1)), "train mode only"),
+    "distribution": (lambda: Model(lambda m, x: torch.distributions.Normal(m.mlp(x), 1)), "Return its mean"),
+    "constant": (lambda: Model(lambda m, x: m.fc1.bias), "does not depend on its input"),
+    "nan_weight": (lambda: _with_weight(np.nan), "layer '4'.*not finite"),
+    "infinite_weight": (lambda: _with_weight(np.inf), "layer '4'.*not finite"),
+    "rate_of_one": (lambda: Model(Model.mlp, drop=nn.Dropout(1.0)), "'drop'.*rate is 1"),
+    "lazy": (lambda: nn.LazyLinear(3), "lazy"),
+    "state_dict": (lambda: models.sequential().state_dict(), "state_dict has weights alone"),
+    "not_a_model": (lambda: 3, "nn.Module or a file's path"),
+}
+
+
+@pytest.mark.parametrize("name", REFUSED)
+def test_refusal(name):
+    build, message = REFUSED[name]
+    with pytest.raises(edgemp.EdgempError, match=message):
+        edgemp.freeze(build(), ROWS)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "message"),
+    [
+        (np.ones((3, 5)), "rows of 5 values, but the model takes 4"),
+        (np.ones((0, 4)), "one or more rows"),
+        ([[1, 2, 3, np.nan]], r"inputs\[0, 3\] is nan"),
+        ([["a"] * 4], "real numbers"),
+        ((np.ones((3, 2)), np.ones((2, 2))), "equally many"),
+        ({}, "real numbers"),
+        (7, "one or more rows"),
+    ],
+)
+def test_bad_inputs(inputs, message):
+    with pytest.raises(edgemp.EdgempError, match=message):
+        edgemp.freeze(models.sequential(), inputs)
+
+
+def test_noise_that_is_added_only_in_training_is_left_out_with_a_warning():
+    with pytest.warns(UserWarning, match="train mode"):
+        bundle = edgemp.freeze(_in_training(lambda x: x + torch.randn_like(x)), ROWS)
+    models.assert_same(bundle, Model(Model.mlp))

@@ -1,0 +1,195 @@
+"""TorchScript, exported programs, factories and checkpoints."""
+
+import argparse
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import save_file
+from torch import nn
+
+import edgemp
+from tests.importers import models
+from tests.importers.models import ROWS, assert_same, sites
+
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
+
+FACTORY = "tests.importers.models:sequential"
+EXAMPLE = torch.tensor(ROWS[:7])
+ANY_BATCH = ({0: torch.export.Dim("batch")},)
+
+SAVERS = {
+    "scripted": lambda model, path: torch.jit.script(model).save(path),
+    "traced": lambda model, path: torch.jit.trace(model.eval(), EXAMPLE).save(path),
+    "exported": lambda model, path: torch.export.save(torch.export.export(model.eval(), (EXAMPLE,)), path),
+    "exported_in_train_mode": lambda model, path: torch.export.save(
+        torch.export.export(model.train(), (EXAMPLE,), dynamic_shapes=ANY_BATCH), path
+    ),
+    "pickled": torch.save,
+    "pickled_in_a_dict": lambda model, path: torch.save({"epoch": 3, "model": model, "loss": nn.MSELoss()}, path),
+}
+
+
+@pytest.mark.parametrize("saver", SAVERS)
+def test_a_saved_model_keeps_its_rates_and_gives_its_width(saver, tmp_path):
+    path = tmp_path / ("walker.pt2" if "exported" in saver else "walker.pt")
+    SAVERS[saver](models.sequential(), path)
+    bundle = edgemp.freeze(path)
+    assert (bundle.name, list(sites(bundle).values())) == ("walker", [0.2, 0.1])
+    assert_same(bundle, models.sequential())
+
+
+@pytest.mark.parametrize("name", ["view", "two_heads", "normaliser", "shared_dropout"])
+def test_structure_survives_tracing_and_export(name):
+    model = models.STRUCTURES[name]().eval()
+    assert_same(edgemp.freeze(torch.jit.trace(model, EXAMPLE), ROWS), model)
+    assert_same(edgemp.freeze(torch.export.export(model, (EXAMPLE,)), ROWS), model)
+
+
+@pytest.mark.parametrize(
+    "strip",
+    [
+        lambda model: torch.jit.freeze(torch.jit.script(model)),
+        lambda model: torch.export.export(model, (EXAMPLE,)).run_decompositions(),
+    ],
+)
+def test_dropout_that_was_optimised_away_is_missed_aloud(strip):
+    with pytest.raises(edgemp.EdgempError, match="No dropout"):
+        edgemp.freeze(strip(models.sequential().eval()), ROWS)
+
+
+def trained():
+    model = models.sequential()
+    model[4].weight.data *= -2
+    return model
+
+
+def prefixed(prefix, model):
+    return {prefix + key: value for key, value in model.state_dict().items()}
+
+
+CHECKPOINTS = {
+    "state_dict": lambda model: model.state_dict(),
+    "training": lambda model: {
+        "epoch": 9,
+        "optimizer": torch.optim.Adam(model.parameters()).state_dict(),
+        "model_state_dict": model.state_dict(),
+    },
+    "data_parallel": lambda model: prefixed("module.", model),
+    "actor_and_critic": lambda model: {"state_dict": prefixed("actor.", model) | prefixed("critic.", nn.Linear(2, 2))},
+    "whole_model": lambda model: model,
+}
+
+
+@pytest.mark.parametrize("kind", CHECKPOINTS)
+def test_a_factory_takes_its_weights_from_a_checkpoint(kind, tmp_path):
+    torch.save(CHECKPOINTS[kind](trained()), tmp_path / "weights.pth")
+    assert_same(edgemp.freeze(FACTORY, ROWS, weights=tmp_path / "weights.pth"), trained())
+
+
+def test_half_precision_safetensors_load_into_a_copy_of_the_model(tmp_path):
+    save_file(trained().half().state_dict(), tmp_path / "weights.safetensors")
+    model = models.sequential()
+    assert_same(edgemp.freeze(model, ROWS, weights=tmp_path / "weights.safetensors"), trained().half().float())
+    assert torch.equal(model[4].weight, models.sequential()[4].weight)
+
+
+def test_a_factory_file_may_import_its_neighbours_and_repeats(tmp_path):
+    (tmp_path / "walker_sizes.py").write_text("INPUTS = 4")
+    (tmp_path / "walker.py").write_text(
+        "from torch import nn\n"
+        "class Net(nn.Module):\n"
+        "    def __init__(self):\n"
+        "        from walker_sizes import INPUTS\n"
+        "        super().__init__()\n"
+        "        self.fc = nn.Linear(INPUTS, 2)\n"
+        "    def forward(self, x):\n"
+        "        return nn.functional.dropout(self.fc(x), 0.3, self.training)\n"
+        "if __name__ == '__main__':\n"
+        "    raise SystemExit('training')\n"
+    )
+    first, second = (edgemp.freeze(f"{tmp_path}/walker.py:Net") for _ in range(2))
+    assert (sites(first), first.sha256) == ({"dropout": 0.3}, second.sha256)
+
+
+class Marker:
+    """Leaves a file behind when it is unpickled."""
+
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return open, (str(self.path), "w")
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+def test_code_in_a_pickle_runs_only_when_trusted(tmp_path):
+    path, marker = tmp_path / "checkpoint.pt", tmp_path / "marker"
+    torch.save({"model": trained(), "extra": Marker(marker), "mean": np.zeros(4)}, path)
+    with pytest.raises(edgemp.EdgempError, match=r"runs code.*--trust-pickle"):
+        edgemp.freeze(path)
+    assert not marker.exists()
+    with pytest.warns(UserWarning, match="'mean'.*input_scaler"):
+        assert_same(edgemp.freeze(path, trust_pickle=True), trained())
+    assert marker.exists()
+
+
+@pytest.mark.parametrize(
+    ("contents", "message"),
+    [
+        (nn.Linear(4, 2).state_dict(), "do not fit.*lacks '0.bias'"),
+        (models.sequential().state_dict() | {"0.bias": torch.zeros(9)}, "size mismatch for 0.bias"),
+        ({"online": trained().state_dict(), "target": models.sequential().state_dict()}, "several sets.*online"),
+        ({"model": trained().state_dict(), "args": argparse.Namespace()}, "argparse.Namespace.*--trust-pickle"),
+    ],
+)
+def test_weights_that_are_unusable(contents, message, tmp_path):
+    torch.save(contents, tmp_path / "weights.pth")
+    with pytest.raises(edgemp.EdgempError, match=message):
+        edgemp.freeze(FACTORY, ROWS, weights=tmp_path / "weights.pth")
+
+
+def test_a_bare_state_dict_is_never_guessed_at(tmp_path):
+    torch.save(trained().state_dict(), tmp_path / "weights.pth")
+    save_file(trained().state_dict(), tmp_path / "weights.safetensors")
+    for name in ("weights.pth", "weights.safetensors"):
+        with pytest.raises(edgemp.EdgempError, match=r"state_dict.*--weights"):
+            edgemp.freeze(tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("model.h5", b"\x89HDF", "Keras.*tf2onnx"),
+        ("model.keras", b"PK", "Keras.*tf2onnx"),
+        ("model.tflite", b"TFL3", "TensorFlow"),
+        ("model.emp", b"PK", "already a bundle"),
+        ("model.py", b"", "model.py:build"),
+        ("model.pt", b"", "damaged"),
+        ("model.pt", b"version 1 of a pointer to a large file", "damaged"),
+        ("model.pt2", b"PK\x03\x04 cut short", "damaged"),
+        ("model.safetensors", b"\x08 cut short", "damaged"),
+        ("model.onnx", b"", "damaged"),
+        ("model.onnx", b"\x08\x07\x3a\xff\xff", "damaged"),
+    ],
+)
+def test_files_that_are_no_model(name, content, message, tmp_path):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(edgemp.EdgempError, match=message):
+        edgemp.freeze(tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        ("missing.pt", "Cannot read the model missing.pt"),
+        ("missing.py:build", "Cannot build.*FileNotFoundError"),
+        ("tests.importers.models:missing", "has no 'missing'"),
+        ("torch.nn:Linear", "needs no arguments"),
+        ("builtins:dict", "must return an nn.Module"),
+        (".", "is a folder"),
+    ],
+)
+def test_models_that_cannot_be_found(model, message):
+    with pytest.raises(edgemp.EdgempError, match=message):
+        edgemp.freeze(model)

@@ -1,0 +1,172 @@
+"""A table gives the rows of a clean file, or a message with the cause, the row and the column."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+
+from edgemp import EdgempError, tables
+from edgemp.tables import read_table, stream_table, write_table
+
+ROWS = np.array([[1.5, -2.25, 3], [4, 5.125, -0.006], [7.75, 8, 900]], np.float32)
+NAMES = ["angle", "joint speed", "torque"]
+BODY = "1.5,-2.25,3\n4,5.125,-6e-3\n7.75,8,900\n"
+CLEAN = "angle,joint speed,torque\n" + BODY
+GERMAN = CLEAN.replace(",", ";").replace(".", ",")
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read_text(text, width=3, names=None, encoding="utf-8"):
+        (tmp_path / "x.csv").write_bytes(text.encode(encoding))
+        return read_table(tmp_path / "x.csv", width, names)
+
+    return read_text
+
+
+SAME = {
+    "header": CLEAN,
+    "no_header": BODY,
+    "byte_order_mark": "\ufeff" + BODY,
+    "crlf": CLEAN.replace("\n", "\r\n"),
+    "cr": CLEAN.replace("\n", "\r"),
+    "semicolons": CLEAN.replace(",", ";"),
+    "decimal_commas": GERMAN,
+    "tabs": CLEAN.replace(",", "\t"),
+    "tabs_with_decimal_commas": GERMAN.replace(";", "\t"),
+    "aligned": "  1.5   -2.25 \t3 \n  4\t5.125  -6e-3\n  7.75  8  900",
+    "spaces_after_commas": CLEAN.replace(",", ", "),
+    "quoted_decimal_commas": '"1,5","-2,25",3\n4,"5,125","-0,006"\n"7,75",8,900\n',
+    "empty_rows": "\n" + CLEAN.replace("\n", "\n\n,,\n  \n"),
+    "title": "Run 12, arm 3\n\n" + CLEAN,
+    "title_without_header": "Run 12 at 1.5 kHz\n" + BODY,
+    "notes": "Rate,100\nOperator,none,\n" + CLEAN,
+    "excel_separator_line": "sep=;\n" + GERMAN,
+    "units_row": "angle,joint speed,torque\nrad,1/s,Nm\n" + BODY,
+    "comments": "# " + CLEAN.replace("\n4", "\n# 1,2,3\n4"),
+    "trailing_separator": CLEAN.replace("\n", ",\n"),
+    "empty_column": CLEAN.replace(",", ",,"),
+    "typographic_minus": CLEAN.replace("-2", "\N{MINUS SIGN}2"),
+    "pandas_index": ",angle,joint speed,torque\n0,1.5,-2.25,3\n1,4,5.125,-6e-3\n2,7.75,8,900\n",
+    "pandas_index_without_names": ",0,1,2\n0,1.5,-2.25,3\n1,4,5.125,-6e-3\n2,7.75,8,900\n",
+}
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("width", "names"), [(3, None), (3, NAMES), (None, None)])
+@pytest.mark.parametrize("form", SAME)
+def test_same_as_a_clean_file(read, form, width, names):
+    np.testing.assert_array_equal(read(SAME[form], width, names), ROWS)
+
+
+def test_columns_are_matched_by_name(read):
+    text = "time,Torque,note,JOINT_SPEED,angle\n10:00,3,ok,-2.25,1.5\n10:01,-6e-3,,5.125,4\n10:02,900,ok,8,7.75\n"
+    np.testing.assert_array_equal(read(text, names=NAMES), ROWS)
+
+
+def test_a_header_of_other_names_is_taken_in_order_with_a_warning(read):
+    with pytest.warns(UserWarning, match="taken in order"):
+        np.testing.assert_array_equal(read("a,b,c\n" + BODY, names=NAMES), ROWS)
+
+
+def test_a_title_in_another_encoding_does_no_harm(read):
+    np.testing.assert_array_equal(read("Prüfstand\n" + GERMAN, encoding="cp1252"), ROWS)
+
+
+@pytest.mark.parametrize("text", ["1,5\n-2,25\n3\n", "torque\n1,5\n-2,25\n3\n", "Test\n\ntorque\nNm\n1.5\n-2.25\n3"])
+def test_one_column(read, text):
+    assert read(text, 1).tolist() == [[1.5], [-2.25], [3]]
+
+
+def test_whole_numbers_between_commas_are_columns(read):
+    assert read("1,5\n2,25\n", 2).tolist() == [[1, 5], [2, 25]]
+
+
+def test_a_header_of_column_numbers_is_reported(read):
+    with pytest.warns(UserWarning, match="taken as a header"):
+        assert read("0,1,2\n0.5,1.5,2.5\n").tolist() == [[0.5, 1.5, 2.5]]
+    assert read("0,1,2\n3,4,5\n").tolist() == [[0, 1, 2], [3, 4, 5]]
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "message"),
+    [
+        (CLEAN.replace("5.125", ""), {}, "row 3, column 2 is empty"),
+        (CLEAN.replace(",900", ""), {}, "row 4, column 3 is empty"),
+        (CLEAN.replace("5.125", "nan"), {}, "row 3, column 2: 'nan' is not finite"),
+        (CLEAN.replace("5.125", "1e99"), {}, "row 3, column 2: '1e99' is not finite"),
+        (CLEAN.replace("5.125", "5 m"), {}, "row 3, column 2: '5 m' is not a plain number"),
+        (CLEAN.replace("5.125", "5,125"), {}, "row 3, column 4 lies beyond"),
+        (CLEAN + "Total,10,903\n", {}, "row 5, column 1: 'Total'"),
+        (BODY.replace("1.5", "n/a"), {}, "row 1, column 1: 'n/a'"),
+        (BODY.replace("1.5", "#N/A"), {}, "row 1, column 1: '#N/A'"),
+        (BODY.replace("1.5", ""), {}, "row 1, column 1 is empty"),
+        (BODY.replace("1.5,", ""), {}, "row 1, column 3 is empty"),
+        ("y\nn/a\n1.5\n2.5\n", {"width": 1}, "row 2, column 1: 'n/a'"),
+        ("i,y\n0,5\n1,7\n", {"width": 1}, "2 columns, but 1"),
+        (GERMAN.replace("900", "1.900"), {}, "row 4, column 3.*both points and commas"),
+        ("1,234\t5\n7\t8\n", {"width": 2}, "row 1, column 1.*decimals or thousands"),
+        (CLEAN, {"width": 4}, "row 2 has 3 columns, but 4 are needed"),
+        (CLEAN, {"names": ["angle", "speed", "torque"]}, "no column is named 'speed'"),
+        ("a,b,a\n1,2,3\n", {"width": 2, "names": ["a", "b"]}, "columns 1 and 3 are both named 'a'"),
+        ("a,b\n1,5,2,5\n", {"width": 2, "names": ["a", "b"]}, "4 cells under a header of 2"),
+        ("angle,joint speed,torque\n", {}, "no row of numbers"),
+        ("", {}, "no row of numbers"),
+        (CLEAN, {"encoding": "utf-16"}, "UTF-8"),
+    ],
+)
+def test_a_fault_is_named(read, text, options, message):
+    with pytest.raises(EdgempError, match=f"x.csv: .*{message}"):
+        read(text, **options)
+
+
+def test_a_fault_far_down_is_named_too(read, monkeypatch):
+    monkeypatch.setattr(tables, "BLOCK_VALUES", 20)
+    with pytest.raises(EdgempError, match=r"row 1001, column 2.*both points and commas"):
+        read("1,5;2\n" * 1000 + "1;2.5\n", 2)
+
+
+@pytest.mark.parametrize("array", [ROWS, ROWS.astype(">f8"), np.asfortranarray(ROWS), np.eye(3, dtype=int), ROWS[0]])
+def test_npy(tmp_path, array):
+    np.save(tmp_path / "x.npy", array)
+    np.testing.assert_array_equal(read_table(tmp_path / "x.npy", 3), np.atleast_2d(array))
+
+
+@pytest.mark.parametrize(
+    ("array", "message"),
+    [
+        (ROWS[:, :2], r"shape is \(3, 2\)"),
+        (ROWS[:0], "one or more rows"),
+        (np.where(ROWS == 8, np.nan, ROWS), "row 3, column 2 is nan"),
+        (ROWS.astype(object), "not one NumPy array of numbers"),
+        (ROWS.astype(str), "real numbers"),
+    ],
+)
+def test_unusable_npy(tmp_path, array, message):
+    np.save(tmp_path / "x.npy", array)
+    with pytest.raises(EdgempError, match=message):
+        read_table(tmp_path / "x.npy", 3)
+
+
+def test_a_missing_file(tmp_path):
+    with pytest.raises(EdgempError, match=r"Cannot read .*x\.csv: No such file"):
+        read_table(tmp_path / "x.csv", 3)
+
+
+@pytest.mark.parametrize("name", ["y.csv", "y.npy"])
+def test_what_is_written_reads_back_exactly(tmp_path, name):
+    rows = np.random.default_rng(0).normal(size=(1000, 3)).astype(np.float32) ** 9
+    write_table(tmp_path / name, ["a", "b,c", "d"], np.split(rows, 4))
+    np.testing.assert_array_equal(read_table(tmp_path / name, 3, ["a", "b,c", "d"]), rows)
+
+
+def test_streaming_needs_less_memory_than_the_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(tables, "BLOCK_VALUES", 300)
+    path = tmp_path / "x.csv"
+    path.write_text("1.2345678901234567,2.2345678901234567,3.2345678901234567\n" * 30_000)
+    tracemalloc.start()
+    blocks = [(len(rows), share) for rows, share in stream_table(path, 3)]
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert (sum(count for count, _ in blocks), blocks[-1][1]) == (30_000, 1)
+    assert peak < path.stat().st_size / 2
