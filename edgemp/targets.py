@@ -72,13 +72,14 @@ def shipped_names() -> list[str]:
 
 def find_target(name: PathLike, others: Sequence[str] = ()) -> Target:
     """A shipped target, or the user's folder. `others` lists what else the caller takes, for the error message."""
+    name = str(name)
     folder = asset_folder("targets") / name if name in shipped_names() else Path(name)
     try:
         settings = tomli.loads((folder / DESCRIPTION_FILE).read_text(encoding="utf-8-sig"))
-        return Target(name=str(name), folder=folder, **_checked(settings))
+        return Target(name=name, folder=folder, **_checked(settings))
     except (FileNotFoundError, NotADirectoryError):
         choices = ", ".join([*others, *shipped_names(), f"or a folder that holds a {DESCRIPTION_FILE}"])
-        raise EdgempError(f"There is no target {str(name)!r}. Choose {choices}.") from None
+        raise EdgempError(f"There is no target {name!r}. Choose {choices}.") from None
     except (OSError, ValueError) as error:
         raise EdgempError(f"Cannot use {folder / DESCRIPTION_FILE}: {error}. See docs/new-board.md.") from error
 

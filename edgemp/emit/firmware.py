@@ -12,7 +12,7 @@ from edgemp.templates import render
 Files = dict[str, bytes]
 """Contents by relative path."""
 
-PORT_FOLDER = "port"
+PORT_FOLDER = "edgemp_target"
 HARNESS_SOURCE = "edgemp_harness.c"
 IMAGE = "harness.elf"
 

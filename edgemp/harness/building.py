@@ -22,7 +22,7 @@ from edgemp.harness import processes
 from edgemp.harness.device import Firmware, Memory, Toolchain
 from edgemp.harness.link import Link
 from edgemp.methods import Method
-from edgemp.targets import Target
+from edgemp.targets import Target, shipped_names
 
 BUILD_SECONDS = 900
 
@@ -71,8 +71,13 @@ def running(
 
 
 def measure_memory(bundle: Bundle, method: Method, header: Header, target: Target) -> Memory:
-    with running(target, as_model(header, method)) as device:
-        return device.memory(bundle.test_inputs[0])
+    """The stack needs a run, which is left out for a user's target: that may flash a board."""
+    model = as_model(header, method)
+    if target.name in shipped_names():
+        with running(target, model) as device:
+            return device.memory(bundle.test_inputs[0])
+    with built(target, model, Coverage.PREDICT_ONLY) as folder:
+        return Memory(header.workspace_bytes, _flash_bytes(target, folder))
 
 
 def is_ready(target: Target) -> bool:

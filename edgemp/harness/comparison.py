@@ -12,7 +12,8 @@ from edgemp.methods import Method
 from edgemp.reference import Expected
 from edgemp.status import Status
 
-JACOBIAN_TOLERANCE = 1e-3
+JACOBIAN_TOLERANCE = 0.005
+"""As for a standard deviation: both carry the error of the activations' fitted moments."""
 NUDGE = 1e-5
 
 TOLERANCES = (
@@ -83,9 +84,9 @@ def matrix_tolerances(
 
     # Where no noise smooths a kink, rounding decides which side a unit is on, and either slope is right.
     nudges = NUDGE * (np.abs(rows) + step) * np.random.default_rng(0).choice([-1, 1], (3, *rows.shape))
-    nearby = [reference.expected(bundle, rows + nudge, method, input_covariance) for nudge in (*nudges, *-nudges)]
-    covariance += _reach([near.covariance for near in nearby], expected.covariance)
-    jacobian += _reach([near.jacobian for near in nearby], expected.jacobian)
+    nearby = reference.expected(bundle, np.concatenate([*(rows + nudges), *(rows - nudges)]), method, input_covariance)
+    covariance += _reach(nearby.covariance, expected.covariance)
+    jacobian += _reach(nearby.jacobian, expected.jacobian)
     return covariance, jacobian
 
 
@@ -96,8 +97,9 @@ def input_scale(bundle: Bundle) -> Float64:
     return np.where(spread > 0, spread, np.where(size > 0, size, 1.0))
 
 
-def _reach(values: list[Float64], centre: Float64) -> Float64:
-    reach: Float64 = np.abs(_finite(np.array(values)) - _finite(centre)).max(axis=0)
+def _reach(nearby: Float64, centre: Float64) -> Float64:
+    """How far from `centre` the furthest of the copies stacked in `nearby` lies."""
+    reach: Float64 = np.abs(_finite(nearby).reshape(-1, *centre.shape) - _finite(centre)).max(axis=0)
     return reach
 
 

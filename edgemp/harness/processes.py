@@ -67,7 +67,7 @@ class ProcessChannel:
     process: subprocess.Popen[bytes]
     connection: socket.socket
     errors: IO[bytes]
-    bytes_per_second: float = 2_000
+    bytes_per_second: float = 1_000
 
     def write(self, data: bytes) -> None:
         self.connection.settimeout(10 + len(data) / self.bytes_per_second)

@@ -16,7 +16,7 @@ MOST_CALLS = 10_000
 SECONDS = 1.0
 """Timing stops at MOST_CALLS or after this long, once every row has had its turn."""
 
-_BURST_SECONDS = 0.1
+_BURST_SECONDS = 0.05
 _SUFFIXES = {"ns": 1, "us": 1e3, "\N{MICRO SIGN}s": 1e3, "\N{GREEK SMALL LETTER MU}s": 1e3, "ms": 1e6, "s": 1e9}
 _QUANTITY = re.compile(r"\s*((?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,2})?)\s*(\w*)\s*")
 
@@ -65,17 +65,15 @@ def time_device(device: Device, rows: Float32) -> Timing:
 
 
 def _sample(device: Device, rows: Float32) -> Float64:
-    start = time.monotonic()
-    device.time(rows[0], 1)
-    slow = time.monotonic() - start > _BURST_SECONDS
-    calls = 2 if slow else MAX_TIMED_CALLS
-
     bursts: list[Float64] = []
-    start = time.monotonic()
+    calls, start = 2, time.monotonic()
     for x in itertools.cycle(rows):
+        burst_start = time.monotonic()
         # The first call of a burst pays for the harness's own traffic, which woke the process or emptied the caches.
         bursts.append(device.time(x, calls)[1:])
-        enough = len(bursts) * (calls - 1) >= MOST_CALLS or time.monotonic() - start > SECONDS
+        if time.monotonic() - burst_start < _BURST_SECONDS:
+            calls = min(2 * calls, MAX_TIMED_CALLS)
+        enough = sum(map(len, bursts)) >= MOST_CALLS or time.monotonic() - start > SECONDS
         if enough and len(bursts) >= len(rows):
             break
     return np.concatenate(bursts)

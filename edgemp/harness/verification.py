@@ -19,7 +19,8 @@ from edgemp.status import Status
 
 LINEARIZED_ROWS = 4
 MOST_COVARIANCE_INPUTS = 128
-"""A larger input covariance is slow to send."""
+"""An input covariance is slow to send. It goes with only one row above _FEW_INPUTS, and with none above this."""
+_FEW_INPUTS = 16
 SENSOR_NOISE = 0.05
 """The trial input covariance's standard deviations, as a share of each input's spread."""
 
@@ -87,8 +88,8 @@ def verify_device(bundle: Bundle, method: Method, device: Device, rows: Float32)
     else:
         unchecked += ["self-test", "linearize"]
     if device.coverage >= Coverage.WITH_INPUT_COVARIANCE:
-        noise = _trial_covariance(bundle)
-        checks += _check_linearize("noisy linearize", bundle, method, device, rows[:LINEARIZED_ROWS], noise)
+        noisy_rows = rows[: LINEARIZED_ROWS if bundle.inputs <= _FEW_INPUTS else 1]
+        checks += _check_linearize("noisy linearize", bundle, method, device, noisy_rows, _trial_covariance(bundle))
     else:
         unchecked.append("noisy linearize")
     return MethodVerdict(checks, unchecked, device.toolchain, device.unit == INSTRUCTIONS)

@@ -32,10 +32,12 @@ def verification_report(result: Verification) -> RenderableType:
         table.add_row(method, *map(_check_cell, groups))
         notes += [Text(f"{method}, {c.name}: {c.failure}.", "red") for c in verdict.checks if not c.passed]
         if verdict.unchecked:
-            notes.append(Text(f"{method}: the image has no room to check {', '.join(verdict.unchecked)}.", "yellow"))
+            notes.append(Text(f"{method}: too large to check here: {', '.join(verdict.unchecked)}.", "yellow"))
     where = f"{result.target} (emulated)" if result.emulated else result.target
     if result.passed:
         conclusion = Text(f"PASSED: {where} agrees with the reference on {result.rows:,} rows.", "bold green")
+    elif all(verdict.passed for verdict in result.methods.values()):
+        conclusion = Text(f"FAILED: not every method fits {where}. Choose one that does with --method.", "bold red")
     else:
         conclusion = Text(f"FAILED: {where} does not compute what the reference does.", "bold red")
     legend = Text(f"Figures are the worst error, as a share of its tolerance. {TOLERANCES}", "dim")
@@ -71,8 +73,11 @@ def benchmark_report(result: Benchmark) -> RenderableType:
         table.add_row(*cells)
 
     counted = {NANOSECONDS: "time", INSTRUCTIONS: "emulated instructions (not cycles)"}.get(unit, unit)
-    parts = [Text(f"One prediction on {result.target}: {counted}", "bold"), *_toolchain(result.toolchain), table]
-    parts.append(Text(f"The speed-up is of the median, over mc with {result.samples:,} samples.", "dim"))
+    title = Text(f"One prediction on {result.target}: {counted}", "bold")
+    parts: list[RenderableType] = [title, *_toolchain(result.toolchain), table]
+    calls = min(measurement.timing.calls for measurement in result.methods.values())
+    legend = f"From {calls:,} or more calls each. The speed-up is over mc with {result.samples:,} samples, by medians."
+    parts.append(Text(legend, "dim"))
     if with_desktop:
         parts.append(Text("Desktop is the median of the Numba predictor on this machine.", "dim"))
         parts.append(memory_table({method: measurement.memory for method, measurement in result.methods.items()}))

@@ -10,6 +10,7 @@ import pytest
 from edgemp.emit.firmware import IMAGE, Model
 from edgemp.harness.building import is_ready
 from edgemp.harness.processes import child
+from edgemp.network import Dense
 from edgemp.targets import find_target
 from tests.toolchains import unavailable
 
@@ -61,8 +62,11 @@ def board_on_pty(target, folder):
         yield "serial:" + re.search(r"/dev/pts/\d+", qemu.stdout.readline().decode())[0]
 
 
-def alter_one_weight(header, weight):
-    """Scale by 1.05 the one literal that spells `weight`."""
+def alter_one_weight(header, bundle):
+    """Scale by 1.05 the first layer's largest weight into the unit that the test inputs excite most."""
+    first = bundle.network.every(Dense)[0]
+    weights = first.weight[(bundle.test_inputs[:4] @ first.weight.T + first.bias).mean(axis=0).argmax()]
+    weight = float(max(weights, key=abs))
     literals = re.finditer(r"-?(?:0x[\da-f.]+p[-+]?\d+|\d+\.\d*(?:e[-+]?\d+)?)(?=f)", header)
     for literal in literals:
         value = float.fromhex(literal[0]) if "x" in literal[0] else float(literal[0])

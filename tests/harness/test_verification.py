@@ -1,0 +1,129 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from edgemp import EdgempError, harness
+from edgemp.emit.firmware import Coverage
+from edgemp.emit.headers import as_model, header_for
+from edgemp.harness.building import running
+from edgemp.harness.desktop import Desktop
+from edgemp.harness.verification import verify_device
+from edgemp.methods import METHODS, Method
+from edgemp.network import Dense, Input
+from tests.harness.support import EMULATED, alter_one_weight, ready_target
+from tests.networks import Layers, activation, bundle_of, calibrated, dropout, every_layer, mlp
+
+BUNDLE = mlp()
+
+
+def assert_passed_in_full(result, methods=METHODS):
+    assert tuple(result.methods) == methods
+    for verdict in result.methods.values():
+        assert [check for check in verdict.checks if not check.passed] == []
+        assert not verdict.unchecked
+    assert result.passed
+
+
+def failures(bundle, method, device):
+    verdict = verify_device(bundle, Method(method), device, bundle.test_inputs)
+    return {check.name for check in verdict.checks if not check.passed}
+
+
+def test_every_method_verifies_on_numba():
+    assert_passed_in_full(harness.verify(BUNDLE))
+
+
+@pytest.mark.parametrize("name", ["host", *EMULATED])
+def test_every_method_verifies(name):
+    ready_target(name)
+    result = harness.verify(BUNDLE, name)
+    assert_passed_in_full(result)
+    assert result.emulated == (name != "host")
+
+
+def test_every_method_verifies_over_ssh(ssh_board):
+    assert_passed_in_full(harness.verify(BUNDLE, ssh_board.address))
+    assert not list(ssh_board.scratch.iterdir())
+
+
+@pytest.mark.parametrize("name", ["cortex-m4f", "aarch64"])
+def test_every_layer_verifies(name):
+    ready_target(name)
+    assert_passed_in_full(harness.verify(every_layer(), name))
+
+
+@pytest.mark.parametrize(
+    "bundle",
+    [mlp(rate=0), calibrated(mlp(input_rate=0.05, input_variance=[0.01] * 5), variance_limit=0.3)],
+    ids=["no dropout", "calibrated, with sensor noise"],
+)
+def test_status_bits_verify_on_the_users_rows(bundle):
+    ready_target("cortex-m4f")
+    rows = [[0] * 5, [0.5] * 5, [9] * 5]
+    assert_passed_in_full(harness.verify(bundle, "cortex-m4f", ["skew"], rows), ("skew",))
+
+
+@pytest.mark.parametrize("method", ["skew", "plain"])
+def test_a_header_with_one_altered_weight_fails(method):
+    target, bundle = ready_target("host"), BUNDLE
+    model = as_model(header_for(bundle, Method(method), target), Method(method))
+    altered = replace(model, text=alter_one_weight(model.text, bundle))
+    with running(target, altered, Coverage.WITH_INPUT_COVARIANCE) as device:
+        assert {"mean", "self-test", "linearize mean"} <= failures(bundle, method, device)
+
+
+@pytest.mark.parametrize(
+    ("call", "field", "spoil", "failing"),
+    [
+        ("predict", "variance", np.zeros_like, {"std", "NaN input"}),
+        ("predict", "variance", lambda v: 1.02 * v, {"std"}),
+        ("predict", "variance", np.negative, {"std", "NaN input"}),
+        ("predict", "mean", lambda m: m * np.nan, {"mean"}),
+        ("predict", "status", lambda status: status | 8, {"status"}),
+        ("predict", "status", lambda status: 0, {"NaN input"}),
+        ("linearize", "jacobian", lambda j: 1.02 * j, {"linearize Jacobian", "noisy linearize Jacobian"}),
+        ("linearize", "covariance", np.tril, {"linearize covariance", "noisy linearize covariance"}),
+    ],
+)
+def test_each_kind_of_wrong_answer_fails_its_own_check(call, field, spoil, failing):
+    device = Desktop(BUNDLE, Method("skew"))
+    honest = getattr(device, call)
+
+    def dishonest(*arguments):
+        result = honest(*arguments)
+        return result._replace(**{field: spoil(getattr(result, field))})
+
+    setattr(device, call, dishonest)
+    assert failures(BUNDLE, "skew", device) == failing
+
+
+def test_ignoring_correlations_in_the_input_fails():
+    device = Desktop(BUNDLE, Method("skew"))
+    honest = device.linearize
+    device.linearize = lambda x, noise: honest(x, None if noise is None else np.diag(np.diag(noise)))
+    assert failures(BUNDLE, "skew", device) == {"noisy linearize covariance"}
+
+
+def test_a_bundle_that_disagrees_with_its_source_model_fails():
+    bundle = replace(BUNDLE, test_outputs=BUNDLE.test_outputs + 0.01)
+    assert failures(bundle, "plain", Desktop(bundle, Method("plain"))) == {"source model"}
+
+
+def test_either_slope_passes_at_a_kink():
+    # The unit's input is 0 in float32, and just above 0 in float64.
+    x = np.float32([[0.1, 0.2]])
+    first = Dense(sources=(Input(size=2),), weight=[[1, 1]], bias=[-np.nextafter(x.sum(), np.float32(0))])
+    bundle = bundle_of(Layers().dense(dropout(activation(first)), 1))
+    device = Desktop(bundle, Method("adjoint"))
+    honest = device.linearize
+    assert honest(x[0], None).jacobian.any() != honest(x[0] - np.float32(1e-7), None).jacobian.any()
+    for shift in np.float32([0, -1e-7]):
+        device.linearize = lambda x, noise, shift=shift: honest(x + shift, noise)
+        assert verify_device(bundle, Method("adjoint"), device, x).passed
+
+
+def test_a_model_too_large_for_the_target_is_an_error():
+    ready_target("cortex-m0")
+    with pytest.raises(EdgempError, match=r"does not fit cortex-m0.* [\d,]+ bytes more FLASH"):
+        harness.verify(mlp((4, 256, 256, 1), rate=0), "cortex-m0", ["plain"])
