@@ -17,7 +17,7 @@ def emit_target(name: PathLike) -> Target | None:
     return None if name == GENERIC else find_target(name, others=[GENERIC])
 
 
-def _instruction_set(target: Target | None) -> str:
+def instruction_set_of(target: Target | None) -> str:
     if target is None:
         return "scalar"
     if target.instruction_set == "host":
@@ -33,7 +33,7 @@ def _instruction_set(target: Target | None) -> str:
 def header_for(bundle: Bundle, method: Method, target: Target | None, prefix: str | None = None) -> Header:
     if not isinstance(bundle, Bundle):
         raise EdgempError(f"A bundle is needed, not a {type(bundle).__name__}. Use edgemp.load or edgemp.freeze.")
-    return render_header(bundle, method, _instruction_set(target), prefix)
+    return render_header(bundle, method, instruction_set_of(target), prefix)
 
 
 def as_model(header: Header, method: Method) -> Model:

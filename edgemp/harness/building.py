@@ -16,7 +16,7 @@ from edgemp.bundle import Bundle
 from edgemp.compiler.header import Header
 from edgemp.emit import firmware
 from edgemp.emit.firmware import Coverage, Model
-from edgemp.emit.headers import as_model
+from edgemp.emit.headers import as_model, instruction_set_of
 from edgemp.errors import EdgempError
 from edgemp.harness import processes
 from edgemp.harness.device import Firmware, Memory, Toolchain
@@ -63,7 +63,7 @@ def running(
     with built(target, model, coverage) as folder:
         flash = _flash_bytes(target, folder) if coverage == Coverage.PREDICT_ONLY else None
         _, version = processes.run([*target.compiler, "--version"], folder, BUILD_SECONDS)
-        toolchain = Toolchain(version.partition("\n")[0], shlex.join(target.flags), target.instruction_set)
+        toolchain = Toolchain(version.partition("\n")[0], shlex.join(target.flags), instruction_set_of(target))
         if target.prepare:
             _run(_with_image(target.prepare, folder), target, folder)
         with processes.process_channel(target.name, _with_image(target.run, folder), folder) as channel:

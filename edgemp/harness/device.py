@@ -20,6 +20,7 @@ MAX_TIMED_CALLS = 64
 
 _DESCRIPTION = struct.Struct("<64s16s7If")
 _MOST_PER_SECOND = {NANOSECONDS: 1e9, CYCLES: 1e9, INSTRUCTIONS: 3e8}
+"""Roughly how fast a device can count, and so how soon its clock may wrap."""
 
 Words = NDArray[np.uint32]
 

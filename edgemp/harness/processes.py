@@ -23,11 +23,14 @@ _QUOTED_LINES = 15
 def child(command: Sequence[str], folder: Path | None, **streams: Any) -> Iterator[subprocess.Popen[bytes]]:
     """Start a process. On the way out, end it and everything that it started."""
     prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
+    environment = os.environ | {"LC_ALL": "C"}  # the linker's messages are parsed
+    if folder is not None:
+        environment["TMPDIR"] = str(folder)  # a compiler that is killed leaves its scratch files
     try:
         process = subprocess.Popen(
             command,
             cwd=folder,
-            env=os.environ | {"LC_ALL": "C"},
+            env=environment,
             start_new_session=True,
             # An emulator would spin for ever if edgemp were killed outright.
             preexec_fn=prctl and (lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)),

@@ -42,6 +42,12 @@ def test_every_method_verifies(name):
     assert result.emulated == (name != "host")
 
 
+def test_bench_works_over_ssh(ssh_board):
+    result = harness.bench(BUNDLE, ssh_board.address, "plain")
+    assert (result.unit, list(result.methods)) == ("ns", ["plain", "mc"])
+    assert result.methods["mc"].memory.workspace > 0
+
+
 def test_every_method_verifies_over_ssh(ssh_board):
     assert_passed_in_full(harness.verify(BUNDLE, ssh_board.address))
     assert not list(ssh_board.scratch.iterdir())
