@@ -1,6 +1,6 @@
 """The commands `audit` and `calibrate`."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -13,6 +13,7 @@ from edgemp.bundle import Bundle, load
 from edgemp.bundle.calibration import DEFAULT_COVERAGE
 from edgemp.cli.console import CHECK_FAILED, messages, print_json, results
 from edgemp.cli.devices import AsJson, BundlePath
+from edgemp.cli.flags import check_not_overwritten, rows_from, variance_from
 from edgemp.errors import EdgempError
 from edgemp.files import write_atomically
 from edgemp.methods import DEFAULT_METHOD
@@ -43,10 +44,12 @@ def audit(
     from edgemp.trust.auditing import Auditor
     from edgemp.trust.outputs import Outputs
 
+    if html is not None:
+        check_not_overwritten(html, bundle_path, inputs, truth)
     bundle = load(bundle_path)
     rows = read_table(inputs, bundle.inputs, bundle.input_names)
     true_values = None if truth is None else _read_truth(truth, Outputs.of(bundle))
-    noise = _numbers(input_variance, bundle.inputs, bundle.input_names)
+    noise = variance_from(input_variance, bundle.input_names)
     auditor = Auditor(bundle, rows, true_values, noise, masks, seed)
     with _progress_bar() as progress:
         report, evidence = auditor.run(progress)
@@ -78,10 +81,11 @@ def calibrate(
     from edgemp.trust.calibrating import Calibrator
     from edgemp.trust.outputs import Outputs
 
+    check_not_overwritten(out, inputs, truth)
     bundle = load(bundle_path)
     outputs = Outputs.with_heads(bundle, variance_output)
     rows = read_table(inputs, bundle.inputs, bundle.input_names)
-    noise = _numbers(noise_variance, len(outputs.predicted), outputs.names)
+    noise = None if noise_variance is None else rows_from(noise_variance, "--noise-variance", outputs.names).ravel()
     calibrator = Calibrator(bundle, rows, _read_truth(truth, outputs), coverage, noise, variance_output)
     with _progress_bar() as progress:
         calibrated = calibrator.run(progress)
@@ -109,16 +113,6 @@ def _read_truth(path: Path, outputs: "Outputs") -> Float32:
         if not outputs.variance_heads:
             raise
         return read_table(path, outputs.bundle.outputs, outputs.bundle.output_names)
-
-
-def _numbers(text: str | None, width: int, names: Sequence[str] | None) -> list[float] | Float32 | None:
-    if text is None:
-        return None
-    try:
-        return [float(part) for part in text.split(",")]
-    except ValueError:
-        table = read_table(text, width, names)
-        return table[0] if len(table) == 1 else table
 
 
 @contextmanager

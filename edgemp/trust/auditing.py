@@ -67,10 +67,14 @@ class Auditor:
         self.masks = _checked_masks(masks)
         self.seed = int(Method(seed=seed).seed)
 
+    @property
+    def has_uncertainty(self) -> bool:
+        noise = self.rows.input_variance
+        return bool(self.bundle.network.every(Dropout) or (noise is not None and noise.any()))
+
     def run(self, progress: Progress = no_progress, methods: Sequence[str] = METHODS) -> tuple[AuditReport, Evidence]:
         """`methods` must include the default. Without `plain`, which is their unit, the costs are NaN."""
-        noise = self.rows.input_variance
-        if self.bundle.network.every(Dropout) or (noise is not None and noise.any()):
+        if self.has_uncertainty:
             report, evidence = self._against_monte_carlo(methods, progress)
         else:
             passed = self.bundle.calibration is not None
@@ -91,14 +95,16 @@ class Auditor:
         scores = {method: score(moments[method], truth, seconds[method] / plain_seconds) for method in methods}
         tolerance, recommended = Tolerance.against(truth), recommend(scores, truth)
 
-        raw = self.rows.through(predictors[DEFAULT_METHOD])
+        # The single shot can afford every row, but where it is off, only MC shows how the model behaves.
+        passed = scores[DEFAULT_METHOD].within_tolerance
+        raw = self.rows.through(predictors[DEFAULT_METHOD]) if passed else truth.moments
         found = [
             *findings.disagreement(DEFAULT_METHOD, scores[DEFAULT_METHOD], tolerance, recommended),
             *findings.collapse(self.outputs, raw, self.truth),
             *findings.following_size(self.outputs, raw),
         ]
         report = AuditReport(
-            passed=scores[DEFAULT_METHOD].within_tolerance,
+            passed=passed,
             rows=len(self.rows),
             findings=found,
             sampled_rows=len(sampled),
@@ -113,12 +119,11 @@ class Auditor:
         if self.truth is None:
             return report, evidence
         calibration, predicted = self.bundle.calibration, self.outputs.predicted
+        coverage, factor = DEFAULT_COVERAGE, None
         if calibration:
-            moments = self.rows.through(compile(self.bundle))
             coverage, factor = calibration.coverage, calibration.fits[DEFAULT_METHOD].conformal_factor[predicted]
-        else:
-            moments = evidence.raw or Rows(self.rows.inputs).through(compile(self.raw, method="plain"))
-            coverage, factor = DEFAULT_COVERAGE, None
+        method = DEFAULT_METHOD if calibration or self.has_uncertainty else "plain"
+        moments = self.rows.through(compile(self.bundle, method=method))
         residuals = Residuals(moments.columns(predicted), self.truth)
         accuracy = dict(zip(self.outputs.labels, residuals.accuracy(coverage, factor), strict=True))
         found = [*report.findings, *findings.miscoverage(accuracy, coverage, len(self.rows), bool(calibration))]

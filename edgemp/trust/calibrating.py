@@ -115,10 +115,9 @@ class Calibrator:
         # A variance head has no true values, so it keeps its own dropout variance.
         scale = np.ones(self.bundle.outputs)
         noise = resolution(shares.mean) ** 2
-        part = np.ix_(fitting, predicted)
-        errors = self.truth[fitting] - shares.mean[part]
+        mean, dropout, known = (values[fitting][:, predicted] for values in (shares.mean, shares.dropout, shares.known))
         scale[predicted], noise[predicted] = fit_scale_and_noise(
-            errors, shares.dropout[part], shares.known[part], noise[predicted], self.noise
+            self.truth[fitting] - mean, dropout, known, noise[predicted], self.noise
         )
         self._check_given_noise(shares)
         variance = scale * shares.dropout + noise + shares.known

@@ -74,6 +74,8 @@ def require_bundle(bundle: object) -> None:
 def as_variances(values: ArrayLike, what: str, shape: tuple[int, ...]) -> Float32:
     """Variances of `shape`, from one number, one row or the whole."""
     array = as_float32(values, what)
+    if array.shape == shape[:-1] and shape[-1] == 1:  # a column, given as a vector
+        array = array.reshape(shape)
     if array.size != 1 and array.shape not in (shape, shape[-1:]):
         needed = " or ".join(map(str, sorted({shape, shape[-1:]}, key=len)))
         raise EdgempError(f"{what} has shape {array.shape}, but one number or the shape {needed} is needed.")

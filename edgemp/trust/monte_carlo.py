@@ -1,5 +1,6 @@
 """The large Monte Carlo run that every method is judged against."""
 
+import os
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,9 +14,10 @@ from edgemp.trust.moments import Moments, Progress, Rows, resolution
 BATCHES = 10
 """The masks are drawn in independent batches, whose scatter shows how quickly MC converges on this network."""
 
-_MULTIPLY_ADD_BUDGET = 4e10
-_FEWEST_ROWS = 16
+_MULTIPLY_ADD_BUDGET = 6e10
+_FEWEST_ROWS = 32
 _MOST_ROWS = 256
+_THREADS = min(os.cpu_count() or 1, 8)
 
 
 def affordable_rows(bundle: Bundle, masks: int) -> int:
@@ -36,7 +38,8 @@ class MonteCarlo:
         batches = []
         for batch in range(BATCHES):
             progress("Sampling Monte Carlo", batch / BATCHES)
-            batches.append(rows.through(compile(bundle, method="mc", samples=batch_masks, seed=seed + 1 + batch)))
+            predictor = compile(bundle, method="mc", samples=batch_masks, seed=seed + 1 + batch, threads=_THREADS)
+            batches.append(rows.through(predictor))
         return cls(batches, batch_masks)
 
     @property

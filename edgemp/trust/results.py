@@ -40,7 +40,7 @@ class Evidence:
 
     outputs: Outputs
     raw: Moments | None = None
-    """The default method on all rows, without any calibration."""
+    """The model's own moments, without any calibration: what the findings are drawn from."""
     monte_carlo: Moments | None = None
     methods: Mapping[str, Moments] = field(default_factory=dict)
     """On the rows of `monte_carlo`."""

@@ -1,0 +1,79 @@
+"""Numba, C and the reference agree on seeded random graphs."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import edgemp
+from edgemp import reference
+from edgemp.compiler import instruction_sets
+from edgemp.methods import METHODS, Method
+from tests.networks import calibrated, every_layer, mlp, random_graph
+
+PORTABLE_SETS = ["scalar", "helium", "neon", "vector128"]
+
+
+def sensor_noise(width):
+    factor = 0.05 * np.random.default_rng(2).normal(size=(width, width))
+    return np.float32(factor @ factor.T)
+
+
+def assert_moments_agree(expected, mean, variance):
+    np.testing.assert_array_less(np.abs(mean - expected.mean), expected.mean_tolerance + 1e-30)
+    np.testing.assert_array_less(np.abs(variance**0.5 - expected.variance**0.5), expected.std_tolerance + 1e-30)
+
+
+def assert_linearization_agrees(expected, mean, covariance, jacobian):
+    variance = np.diagonal(covariance, 0, 1, 2)
+    assert_moments_agree(expected, mean, variance)
+    size = variance.max(1)[:, None, None] + 1e-9
+    np.testing.assert_allclose(covariance / size, expected.covariance / size, atol=0.01)
+    np.testing.assert_allclose(jacobian, expected.jacobian, atol=0.005 * np.abs(expected.jacobian).max() + 1e-6)
+    assert np.array_equal(covariance, covariance.swapaxes(1, 2))
+    assert np.linalg.eigvalsh(covariance.astype(float) / size).min() > -1e-6
+
+
+def assert_all_agree(bundle, method, header):
+    x, noise = np.vstack([bundle.test_inputs, 3 * bundle.test_inputs]), sensor_noise(bundle.inputs)
+    predictor = edgemp.compile(bundle, method.name, samples=method.samples, seed=method.seed)
+    clean, noisy = reference.expected(bundle, x, method), reference.expected(bundle, x, method, noise)
+    assert_moments_agree(clean, *predictor(x))
+    assert_moments_agree(clean, *header.predict(x)[:2])
+    assert np.array_equal(header.predict(x)[2], clean.status)
+    assert np.array_equal(predictor.status(x), clean.status)
+    for expected, given in ((clean, None), (noisy, noise)):
+        assert_linearization_agrees(expected, *predictor.linearize(x, input_covariance=given))
+        assert_linearization_agrees(expected, *header.linearize(x, given)[:3])
+    assert header.library.selftest() == 0
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_random_graphs(seed, build_header):
+    bundle, method = random_graph(seed), Method([*METHODS, "skew", "skew"][seed % 7], samples=7 + seed, seed=seed)
+    if seed % 4 == 1:
+        bundle = replace(bundle, input_variance=np.linspace(0.01, 0.02, bundle.inputs))
+    if seed % 3 == 2:
+        bundle = calibrated(bundle, variance_heads=[(0, bundle.outputs - 1)])
+    sets = [*PORTABLE_SETS, instruction_sets.host_instruction_set().name]
+    assert_all_agree(bundle, method, build_header(bundle, method, sets[seed % 5]))
+
+
+def test_every_layer(build_header):
+    assert_all_agree(every_layer(), Method(), build_header(every_layer(), Method()))
+
+
+@pytest.mark.parametrize("lanes_from", ["avx512", "neon"])
+def test_numba_with_another_cpus_vector_width(lanes_from, build_header, monkeypatch):
+    """LLVM splits or joins the vectors to suit this CPU, so the tiling and padding are those of the other."""
+    other = replace(instruction_sets.INSTRUCTION_SETS[lanes_from], x86=False)
+    monkeypatch.setattr("edgemp.predictor.host_instruction_set", lambda: other)
+    bundle = mlp((7, 210, 50, 35), input_rate=0.05)
+    assert_all_agree(bundle, Method(), build_header(bundle, Method()))
+
+
+def test_fast_math_changes_neither_results_nor_the_status(build_header):
+    bundle = every_layer()
+    header = build_header(bundle, Method(), flags=("-O2", "-ffast-math"))
+    assert header.library.selftest() == 0
+    assert list(header.predict([[np.nan] * 6, [np.inf] * 6])[2]) == [edgemp.Status.NOT_FINITE] * 2

@@ -1,0 +1,63 @@
+"""What a plan costs, counted in calls and floats."""
+
+import pytest
+
+from edgemp.compiler import ir
+from edgemp.compiler.header import render_header
+from edgemp.compiler.instruction_sets import INSTRUCTION_SETS
+from edgemp.compiler.plan import Planner
+from edgemp.compiler.translate import Translator
+from edgemp.methods import METHODS, Method
+from edgemp.network import Concat, Input
+from edgemp.rules.language import Lanes
+from tests.networks import Layers, activation, bundle_of, dropout, mlp
+
+
+def calls(statements):
+    parts = (part for statement in statements for part in ir.walk(statement))
+    return [part.function.name for part in parts if isinstance(part, ir.Call)]
+
+
+def plan(bundle, method):
+    return Planner(bundle, Method(method), INSTRUCTION_SETS["avx2"]).predict().body
+
+
+def two_heads():
+    trunk = dropout(activation(Layers().dense(Input(size=4), 16)))
+    return bundle_of(Concat(sources=(Layers().dense(trunk, 2), Layers().dense(trunk, 3))))
+
+
+@pytest.mark.parametrize("bundle", [mlp((13, 50, 1)), two_heads()])
+def test_skew_costs_no_more_where_diagonal_is_exact(bundle):
+    assert calls(plan(bundle, "skew")) == calls(plan(bundle, "diagonal"))
+
+
+def test_scalings_beside_a_dense_layer_are_folded_away():
+    layers = Layers()
+    hidden = activation(layers.scale(layers.dense(layers.scale(Input(size=4)), 16)))
+    bundle = bundle_of(layers.scale(layers.dense(layers.scale(dropout(hidden)), 2)))
+    assert not [name for name in calls(plan(bundle, "skew")) if name.startswith("scale")]
+
+
+def test_mc_computes_the_deterministic_prefix_once():
+    body = plan(mlp((13, 50, 1)), "mc")
+    [loop] = [statement for statement in body if isinstance(statement, ir.For)]
+    assert "activate" in calls(body)
+    assert "activate" not in calls(loop.body)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_workspace_grows_with_the_width_not_its_square(method):
+    small, large = (render_header(mlp((8, n, n, 3)), Method(method), "scalar").workspace_bytes for n in (32, 128))
+    assert large <= 4 * small
+
+
+def with_a_while_loop(x: Lanes) -> Lanes:
+    while x > 0.0:
+        x = x - 1.0
+    return x
+
+
+def test_a_rule_outside_the_language_is_refused_by_name():
+    with pytest.raises(SyntaxError, match=r"with_a_while_loop.*while x"):
+        Translator(lanes=4).call(with_a_while_loop, 1.0)

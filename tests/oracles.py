@@ -1,0 +1,89 @@
+"""Truths that owe nothing to edgemp's own mathematics: PyTorch's layers, every mask in turn, and quadrature."""
+
+from itertools import product
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+
+from edgemp import network as graph
+
+TORCH_ACTIVATIONS = {
+    "relu": F.relu,
+    "leaky_relu": F.leaky_relu,
+    "elu": F.elu,
+    "clip": torch.clamp,
+    "exp": torch.exp,
+    "tanh": torch.tanh,
+    "sigmoid": torch.sigmoid,
+    "softsign": F.softsign,
+    "silu": F.silu,
+    "softplus": F.softplus,
+    "gelu": F.gelu,
+    "gelu_tanh": lambda x: F.gelu(x, approximate="tanh"),
+}
+
+
+def double(values):
+    return torch.tensor(np.asarray(values), dtype=torch.float64)
+
+
+def run_in_torch(network, x, drop=lambda node, values: F.dropout(values, node.rate, training=True)):
+    values = {network.input: x}
+    for node in network.nodes[1:]:
+        x, *others = (values[source] for source in node.sources)
+        match node:
+            case graph.Dense():
+                y = F.linear(x, double(node.weight), double(node.bias))
+            case graph.Scale():
+                y = x * double(node.scale) + double(node.shift)
+            case graph.Dropout():
+                y = drop(node, x)
+            case graph.Activation():
+                y = TORCH_ACTIVATIONS[node.kind](x, *node.parameters)
+            case graph.LayerNorm():
+                y = F.layer_norm(x, [node.width], double(node.gain), double(node.shift), node.epsilon)
+            case graph.Add():
+                y = x + others[0]
+            case graph.Concat():
+                y = torch.cat([x, *others], -1)
+            case graph.Slice():
+                y = x[..., node.start : node.stop]
+            case graph.Softmax():
+                y = x.log_softmax(-1) if node.log else x.softmax(-1)
+        values[node] = y
+    return values[network.output]
+
+
+def torch_moments(network, row, samples=20_000, input_covariance=None):
+    """The mean and covariance under PyTorch's own dropout."""
+    torch.manual_seed(0)
+    x = np.tile(row, (samples, 1))
+    if input_covariance is not None:
+        x = np.random.default_rng(0).multivariate_normal(row, input_covariance, samples)
+    outputs = run_in_torch(network, double(x)).numpy()
+    return outputs.mean(0), np.atleast_2d(np.cov(outputs.T))
+
+
+def exhaustive_moments(network, row):
+    """The exact mean, covariance and expected Jacobian, from every mask."""
+    sites = network.every(graph.Dropout)
+    rates = np.concatenate([np.full(site.width, site.rate) for site in sites])
+    kept = np.array(list(product([0, 1], repeat=len(rates))))
+    weights = np.where(kept, 1 - rates, rates).prod(1)
+    masks = dict(zip(sites, double(kept / (1 - rates)).split([site.width for site in sites], 1), strict=True))
+    x = double(np.tile(row, (len(kept), 1))).requires_grad_()
+    y = run_in_torch(network, x, lambda node, values: values * masks[node])
+    jacobian = [torch.autograd.grad(double(weights) @ column, x, retain_graph=True)[0].sum(0) for column in y.T]
+    y = y.detach().numpy()
+    mean = weights @ y
+    return mean, (y - mean).T * weights @ (y - mean), torch.stack(jacobian).numpy()
+
+
+def normal_moments(kind, parameters, mean, std):
+    """An activation's mean, std and mean slope under normal inputs, by the trapezoid rule on a fine grid."""
+    z = np.linspace(-12, 12, 9601)
+    weights = np.exp(-(z**2) / 2) / np.exp(-(z**2) / 2).sum()
+    values = TORCH_ACTIVATIONS[kind](double(mean[:, None] + std[:, None] * z), *parameters).numpy()
+    deviations = values - (values @ weights)[:, None]
+    return values @ weights, np.sqrt(deviations**2 @ weights), deviations @ (weights * z) / std
