@@ -29,4 +29,4 @@ def variance_from(text: str | None, names: Sequence[str] | None = None) -> Float
 
 def check_not_overwritten(out: Path, *sources: Path | None) -> None:
     if any(source is not None and source.resolve() == out.resolve() for source in sources):
-        raise EdgempError(f"{out} is also read by this command. Choose another path for -o.")
+        raise EdgempError(f"{out} is also read by this command. Choose another path.")

@@ -103,7 +103,7 @@ def _predicted(predictor: "Predictor", rows: Float32, start: int, noise: _Noise,
     except EdgempError:
         # The predictor counts rows within this block, and the user counts them within the file.
         statuses = np.asarray(predictor.status(rows, **keywords))
-        row = int(np.argmax(statuses & int(Status.NOT_FINITE | Status.NO_UNCERTAINTY) != 0))
+        row = np.flatnonzero(statuses & int(Status.NOT_FINITE | Status.NO_UNCERTAINTY))[0]
         if statuses[row] & Status.NO_UNCERTAINTY:
             raise EdgempError(
                 f"Data row {start + row + 1} has no uncertainty: the model has no dropout, and there is no sensor"

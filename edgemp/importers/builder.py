@@ -12,12 +12,11 @@ from edgemp.activations import FUNCTIONS
 from edgemp.arrays import Float32, Float64, as_float32
 from edgemp.errors import EdgempError
 from edgemp.importers import refusals
-from edgemp.importers.capture import Feed
 from edgemp.importers.formulas import Formula, recognised
 from edgemp.importers.refusals import Unsupported, refusal
 from edgemp.importers.sites import Site
 from edgemp.importers.wiring import CONSTANT, OTHER_ROW, Value, Wiring, runs
-from edgemp.network import Activation, Add, Dense, LayerNorm, Network, Node, Scale, Softmax
+from edgemp.network import Activation, Add, Dense, LayerNorm, Node, Scale, Softmax
 
 Operand = Value | ArrayLike
 
@@ -38,19 +37,6 @@ class Builder:
             return self.wiring.refused(problem)
         odd_use = f"it is used in a way that edgemp does not support ({refusals.summary(problem)})."
         return self.wiring.refused(refusal(self.place, problem if isinstance(problem, Unsupported) else odd_use))
-
-    def network(self, outputs: Sequence[Value], feed: Feed) -> Network:
-        numbers = np.concatenate([feed.first_row(output.numbers) for output in outputs])
-        joined = Value(numbers, np.concatenate([feed.first_row(output.units) for output in outputs]))
-        if joined.is_constant:
-            raise EdgempError("The model's output does not depend on its input. Keep forward() in tensor operations.")
-        try:
-            network = Network(self.wiring.vector(joined))
-        except Unsupported as problem:
-            raise refusal("the model's output", problem) from None
-        if formulas := network.every(Formula):
-            raise formulas[0].refusal
-        return network
 
     # Element by element
 
@@ -163,7 +149,7 @@ class Builder:
     def total(self, x: Value, axes: Sequence[int] | None, keep_axes: bool, mean: bool = False) -> Value:
         rank = len(x.shape)
         summed = sorted(axis % rank for axis in axes or range(rank))
-        if rank > 1 and 0 in summed:
+        if rank > 1 and 0 in summed and x.shape[0] == 1:  # a batch of one has no other row to give this away
             raise Unsupported(refusals.MIXES_ROWS)
         count = math.prod(x.shape[axis] for axis in summed)
         last = range(-len(summed), 0)
@@ -192,7 +178,7 @@ class Builder:
     def _rowwise(self, x: Value, make: Callable[[Node], Node]) -> Value:
         rows = x.reshaped(-1, x.shape[-1])
         is_ours = (rows.units >= 0).any(-1) | (rows.units == CONSTANT).all(-1)
-        nodes = {index: make(self.wiring.vector(rows[index,])) for index in np.flatnonzero(is_ours)}
+        nodes = {index: make(self.wiring.vector(rows[int(index)])) for index in np.flatnonzero(is_ours)}
         if not nodes:
             raise Unsupported(refusals.MIXES_ROWS)
         units = np.full((len(is_ours), next(iter(nodes.values())).width), OTHER_ROW)

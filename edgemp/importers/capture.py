@@ -1,7 +1,7 @@
 """What every front end takes and gives."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -75,15 +75,6 @@ class Source(Protocol):
         """The number of inputs, if the model leaves no doubt."""
 
     def capture(self, examples: Examples | None) -> Capture: ...
-
-
-def chosen_outputs(available: Sequence[str], wanted: str | Sequence[str] | None) -> list[str]:
-    if wanted is None:
-        return list(available)
-    names = [str(name) for name in wanted] if isinstance(wanted, list | tuple) else [str(wanted)]
-    if not names or not set(names) <= set(available):
-        raise EdgempError(f"output is {wanted!r}, but the model's outputs are {list(available)}. Choose from those.")
-    return names
 
 
 def wrong_width(given: int, needed: int) -> EdgempError:

@@ -21,6 +21,14 @@ def rows_to_check(typical: Float32) -> Float32:
     return as_float32(np.concatenate([rows, draws]), "inputs")
 
 
+def finite_part(rows: Float32, outputs: Float64, typical_count: int) -> tuple[Float32, Float64]:
+    """A draw may leave the range where the model is finite, but the typical rows that come first may not."""
+    kept = np.flatnonzero(np.isfinite(as_float32(outputs, "The model's output")).all(1))
+    if not np.isin(range(min(typical_count, TEST_ROWS)), kept).all():
+        raise EdgempError("The model's output is not finite on its test inputs. Give typical rows as inputs.")
+    return rows[kept], outputs[kept]
+
+
 def check_agreement(network: Network, rows: Float32, expected: Float64) -> None:
     """Raise unless `network` gives the model's outputs, to within what float32 loses."""
     with np.errstate(all="ignore"):

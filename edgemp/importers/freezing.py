@@ -70,10 +70,7 @@ def freeze(
         rows = checks.rows_to_check(as_float32(examples.rows if examples else into.physical(draws), "inputs"))
         expected = out_of.physical(capture.run(into.normalised(rows)))
 
-    is_finite = np.isfinite(as_float32(expected, "The model's output")).all(1)
-    if not is_finite[: min(len(examples.rows), checks.TEST_ROWS) if examples else 1].all():
-        raise EdgempError("The model's output is not finite on its test inputs. Give typical rows as inputs.")
-    rows, expected = rows[is_finite], expected[is_finite]
+    rows, expected = checks.finite_part(rows, expected, len(examples.rows) if examples else 1)
     checks.check_agreement(network, rows, expected)
     bundle = Bundle(
         name=default_name(model) if name is None else name,

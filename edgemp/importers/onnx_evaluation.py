@@ -1,7 +1,7 @@
 """Run ONNX nodes with the `onnx` package's own evaluator, which shares nothing with the builder."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,7 +31,7 @@ class Step:
         if self._evaluator is None:
             self._evaluator = self._evaluator_for(feeds, len(inputs))
         with np.errstate(all="ignore"):
-            return list(self._evaluator.run(None, feeds))
+            return cast(list[Array], self._evaluator.run(None, feeds))
 
     def _evaluator_for(self, feeds: dict[str, Array], count: int) -> ReferenceEvaluator:
         node, opsets = self.node, self._opsets

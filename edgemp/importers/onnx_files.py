@@ -18,8 +18,7 @@ def load_model(given: Path | ModelProto) -> ModelProto:
     """A copy with its sidecar weights in, its functions inlined and half precision widened."""
     try:
         model = _read(given) if isinstance(given, Path) else ModelProto.FromString(given.SerializeToString())
-        if not model.graph.output:
-            raise ValueError("it has no outputs")
+        _check_intact(model.graph)
         if model.functions:
             model = inliner.inline_local_functions(model)
         _widen(model.graph)
@@ -49,6 +48,18 @@ def _read(path: Path) -> ModelProto:
             raise EdgempError(f"{path} keeps its weights in {sidecar}, which is missing. Copy that file beside it.")
     onnx.load_external_data_for_model(model, str(path.parent))
     return model
+
+
+def _check_intact(graph: GraphProto) -> None:
+    """Lighter than `onnx.checker`, which rejects files that runtimes accept."""
+    if not graph.output:
+        raise ValueError("it has no outputs")
+    names = [value.name for value in (*graph.input, *graph.output)] + [tensor.name for tensor in graph.initializer]
+    names += [name for node in graph.node for name in (node.name, node.op_type, *node.input, *node.output)]
+    if not all(isinstance(name, str) and name.isprintable() for name in names):
+        raise ValueError("a name in it is not printable text")
+    for tensor in graph.initializer:
+        numpy_helper.to_array(tensor)
 
 
 def _widen(graph: GraphProto) -> None:

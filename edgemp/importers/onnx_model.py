@@ -12,9 +12,10 @@ from edgemp.arrays import Float64
 from edgemp.errors import EdgempError
 from edgemp.importers import onnx_files, refusals
 from edgemp.importers.builder import Builder
-from edgemp.importers.capture import Capture, Examples, Feed, Shape, chosen_outputs, wrong_width
+from edgemp.importers.capture import Capture, Examples, Feed, Shape, wrong_width
 from edgemp.importers.onnx_evaluation import Array, Step
 from edgemp.importers.onnx_operations import FLOAT_TYPES, MOVES, RULES, SHAPE_ONLY
+from edgemp.importers.outputs import chosen_outputs, network_of
 from edgemp.importers.refusals import Unsupported, refusal
 from edgemp.importers.wiring import Units, Value
 
@@ -76,7 +77,7 @@ class OnnxSource:
             shadows |= {name: np.full(np.shape(arrays[name]), unusable) for name in node.output if name in arrays}
             shadows |= zip(node.output, results, strict=False)
 
-        network = builder.network([value_of(name) for name in self._outputs], feed)
+        network = network_of(builder.wiring, {name: value_of(name) for name in self._outputs}, feed)
         return Capture(network, lambda rows: np.array([self._run(feed, row) for row in rows]))
 
     def _feed(self, examples: Examples | None) -> Feed:

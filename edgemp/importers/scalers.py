@@ -47,7 +47,7 @@ def in_physical_units(network: Network, inputs: Scaler, outputs: Scaler) -> Netw
             return node
         # Subtracting first keeps the digits of a small signal on a large offset.
         centred = _scale(node, "input_scaler.mean", 1, -inputs.mean)
-        return _scale(centred, "input_scaler.scale", 1 / inputs.scale, 0)
+        return _scale(centred, "input_scaler.scale", np.reciprocal(inputs.scale), 0)
 
     network = network.rewritten(normalise)
     if outputs.is_identity:
@@ -63,8 +63,9 @@ def _scale(source: Node, name: str, scale: Float32 | float, shift: Float32 | flo
 def _mean_and_scale(given: Any, what: str) -> tuple[Any, Any]:
     if hasattr(given, "scale_"):
         return _from_scikit_learn(given, what)
-    if isinstance(given, tuple | list | np.ndarray) and getattr(given, "ndim", 1) and len(given) == 2:
-        return given[0], given[1]
+    pair = given.tolist() if isinstance(given, np.ndarray) else given
+    if isinstance(pair, tuple | list) and len(pair) == 2:
+        return pair[0], pair[1]
     raise EdgempError(
         f"{what} must be a pair (mean, scale), or a fitted scaler with mean_ and scale_, not {type(given).__name__}."
     )

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, fields, is_dataclass
 from itertools import count
 from typing import Any
@@ -10,11 +11,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.export import ExportedProgram
+from torch.jit import optimized_execution  # type: ignore[attr-defined]
 from torch.utils._pytree import tree_unflatten
 
 from edgemp.arrays import Float64
 from edgemp.errors import EdgempError
-from edgemp.importers.capture import Feed, chosen_outputs
+from edgemp.importers.capture import Feed
+from edgemp.importers.outputs import chosen_outputs
 from edgemp.importers.torch_recorder import DropoutOff
 
 
@@ -28,8 +31,9 @@ class Caller:
     """The names of the arguments, or the keys of the one argument."""
 
     def set_training(self, training: bool) -> None:
-        if self.program is None and hasattr(self.module, "training"):  # exporting and jit.freeze fix the mode
-            self.module.train(training)
+        if hasattr(self.module, "training"):  # torch.jit.freeze removes it
+            with suppress(NotImplementedError):  # an exported program keeps the mode that it was exported in
+                self.module.train(training)
 
     def required_arguments(self) -> list[str]:
         forward = self.module.forward
@@ -43,17 +47,17 @@ class Caller:
         dtype = next(types, torch.float32)
         return [torch.tensor(part, dtype=dtype) for part in feed.arguments(row)]
 
-    def call(self, arguments: list[Tensor], mode: DropoutOff) -> list[Tensor]:
-        with torch.inference_mode(), torch.jit.optimized_execution(False), mode:
+    def call(self, arguments: list[Tensor], mode: DropoutOff) -> dict[str, Tensor]:
+        with torch.inference_mode(), optimized_execution(False), mode:
             result = self._forward(arguments)
         outputs = dict(_named_tensors(result, ""))
         if not outputs:
             raise EdgempError(f"The model returns {type(result).__name__}. Return tensors, such as the mean action.")
-        return [outputs[name] for name in chosen_outputs(list(outputs), self.output)]
+        return {name: outputs[name] for name in chosen_outputs(list(outputs), self.output)}
 
     def outputs(self, feed: Feed, row: Float64) -> Float64:
         """With dropout off, concatenated."""
-        outputs = self.call(self.arguments(feed, row), DropoutOff())
+        outputs = self.call(self.arguments(feed, row), DropoutOff()).values()
         return np.concatenate([feed.first_row(output.detach().double().numpy()) for output in outputs])
 
     def _forward(self, arguments: list[Tensor]) -> Any:

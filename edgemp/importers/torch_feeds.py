@@ -78,7 +78,7 @@ def _working_feeds(
             except Exception as error:  # the user's code may raise anything
                 errors.append(error)
                 continue
-            if batch != telling_batch or any(batch in output.shape for output in outputs):
+            if batch != telling_batch or any(batch in output.shape for output in outputs.values()):
                 feeds.append(feed)
         if feeds:
             break

@@ -1,6 +1,7 @@
 """Load PyTorch models and weights: factories, TorchScript, exported programs, checkpoints and safetensors."""
 
 import importlib
+import os
 import pickle
 import re
 import runpy
@@ -28,7 +29,7 @@ _MAX_NESTING = 4
 def load_model(given: Any, trust_pickle: bool) -> nn.Module | ExportedProgram:
     """`given` is a model, a file's `Path`, or a factory's name as a `str`."""
     if isinstance(given, nn.Module | ExportedProgram):
-        return given
+        return getattr(given, "_orig_mod", given)  # what torch.compile wrapped
     if isinstance(given, str):
         return _built(given)
     if isinstance(given, Path):
@@ -40,7 +41,7 @@ def load_model(given: Any, trust_pickle: bool) -> nn.Module | ExportedProgram:
 
 def load_weights(model: nn.Module, path: PathLike, trust_pickle: bool) -> None:
     """Load the one group of tensors in the file that has exactly the model's names."""
-    if not isinstance(path, str | Path):
+    if not isinstance(path, str | os.PathLike):
         raise EdgempError(f"weights must be a file's path, not {type(path).__name__}.")
     needed = set(model.state_dict())
     groups = dict(_state_dicts(_read(Path(path), trust_pickle)))

@@ -18,6 +18,7 @@ from edgemp.files import PathLike
 from edgemp.importers import refusals, torch_feeds, torch_files
 from edgemp.importers.builder import Builder
 from edgemp.importers.capture import Capture, Examples, Feed
+from edgemp.importers.outputs import network_of
 from edgemp.importers.torch_calls import Caller
 from edgemp.importers.torch_recorder import DropoutOff, Recorder
 from edgemp.importers.torch_state import borrowed
@@ -35,7 +36,8 @@ def open_module(
         if any(map(nn.parameter.is_lazy, module.parameters())):
             raise EdgempError("The model has lazy layers without weights. Call it once, then load its weights.")
         caller = Caller(module, output, program)
-        caller.set_training(False)
+        with _failures_explained():
+            caller.set_training(False)
         yield TorchSource(caller)
 
 
@@ -45,7 +47,8 @@ class TorchSource:
 
     @cached_property
     def width(self) -> int | None:
-        return torch_feeds.certain_width(self._caller)
+        with _failures_explained():
+            return torch_feeds.certain_width(self._caller)
 
     def capture(self, examples: Examples | None) -> Capture:
         if examples is None:
@@ -62,10 +65,10 @@ class TorchSource:
             arguments = caller.arguments(feed, row)
             for tensor, units in zip(arguments, feed.units(builder.wiring.input_units), strict=True):
                 recorder.mark(tensor, units)
-            outputs = [recorder.value_of(tensor) for tensor in caller.call(arguments, recorder)]
+            outputs = {name: recorder.value_of(tensor) for name, tensor in caller.call(arguments, recorder).items()}
         if recorder.branches:
             raise recorder.branches[0]
-        network = builder.network(outputs, feed)
+        network = network_of(builder.wiring, outputs, feed)
         _check_train_mode_hides_nothing(caller, feed, row, recorder)
 
         def run(rows: Float64) -> Float64:

@@ -131,5 +131,5 @@ RULES: dict[str, Rule] = {
     "rsqrt": _formula(lambda x: x**-0.5),
     "reciprocal": _formula(np.reciprocal),
     "gt": _formula(np.greater),
-    "var": lambda b, x, *rest: _variance(b, x, *rest) if len(rest) == 3 else _variance(b, x, None, *rest, False),
+    "var": _variance,
 }

@@ -52,10 +52,12 @@ class DropoutOff(TorchDispatchMode):
             arguments = arguments | {"training": False}
         if arguments.get("dtype") in HALF_TYPES:
             arguments = arguments | {"dtype": torch.float32}
+        if arguments.get("device") is not None:  # as in x.to(self.device)
+            arguments = arguments | {"device": torch.device("cpu")}
         return _call(operation, arguments)
 
 
-class Recorder(DropoutOff):
+class Recorder(DropoutOff):  # type: ignore[no-untyped-call]
     """Reports a call to the builder. Shadows are kept by storage, so that views and in-place writes just work."""
 
     def __init__(self, builder: Builder, model: nn.Module) -> None:
@@ -207,7 +209,7 @@ def _is_random(operation: Any) -> bool:
 
 
 def _storage(tensor: Tensor) -> int:
-    return tensor.untyped_storage()._cdata
+    return int(tensor.untyped_storage()._cdata)
 
 
 def _tensors_in(tree: Any) -> list[Tensor]:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.distributions import Distribution
 
+from edgemp.errors import EdgempError
 from edgemp.importers.torch_recorder import HALF_TYPES
 
 
@@ -65,4 +66,6 @@ def _scripted_copy(module: nn.Module) -> nn.Module:
 
 
 def _working_copy(tensor: Tensor) -> Tensor:
+    if tensor.is_meta:
+        raise EdgempError("The model is on the meta device and has no weights. Build it on the CPU.")
     return tensor.detach().to("cpu", torch.float32 if tensor.dtype in HALF_TYPES else tensor.dtype, copy=True)

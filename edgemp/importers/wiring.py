@@ -48,7 +48,7 @@ class Value:
     def is_constant(self) -> bool:
         return bool((self.units == CONSTANT).all())
 
-    def __getitem__(self, index: NDArray[np.bool_] | slice | tuple[int, ...]) -> "Value":
+    def __getitem__(self, index: NDArray[np.bool_] | slice | int) -> "Value":
         return Value(self.numbers[index], self.units[index])
 
     def reshaped(self, *shape: int) -> "Value":

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from rich import box
-from rich.console import Group, RenderableType
+from rich.console import Console, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
@@ -43,7 +43,7 @@ def bundle_details(bundle: Bundle, is_saved: bool) -> RenderableType:
 def _layer_table(network: Network) -> Table:
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for heading in ("#", "name", "layer", "from", "shape", "parameters", "multiply-adds"):
-        table.add_column(heading, justify="left" if heading in ("name", "layer") else "right", overflow="fold")
+        table.add_column(heading, justify="left" if heading in ("name", "layer") else "right")
     positions = {node: position for position, node in enumerate(network.nodes)}
     for node, position in positions.items():
         sources = [positions[source] for source in node.sources]
@@ -58,6 +58,7 @@ def _layer_table(network: Network) -> Table:
             f"{node.weight.size:,}" if isinstance(node, Dense) else "",
             style="bold" if isinstance(node, Dropout) else None,
         )
+    table.width = Console(width=10_000).measure(table).maximum  # names are copied into flags, so they must stay whole
     return table
 
 

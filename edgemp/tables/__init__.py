@@ -54,7 +54,7 @@ def _array_blocks(path: Path, width: int | None) -> Iterator[tuple[Float32, floa
 
 def _mapped(path: Path, width: int | None) -> np.ndarray:
     try:
-        array: np.ndarray = np.lib.format.open_memmap(path, mode="r")  # type: ignore[no-untyped-call]
+        array: np.ndarray = np.lib.format.open_memmap(path, mode="r")
     except OSError:
         raise
     except Exception as error:  # NumPy's header parser raises several types on damaged bytes

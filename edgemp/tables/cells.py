@@ -4,7 +4,8 @@ import re
 
 # What spreadsheets and data frames write where a number is missing.
 _GAP = re.compile(r"(?i:n/?a|null|none)|#[A-Z/0]+[!?]|#N/A|#{3,}")
-_DECIMAL = re.compile(r"(?<![\w.])\d+[.,]\d")
+# "15 m" and "about 1.5", but neither the unit "1/s" nor the name "joint 1".
+_SPOILT_NUMBER = re.compile(r"^[-+(]?\d+\b(?!/)|(?<![\w.])\d+[.,]\d")
 
 
 def respelled(text: str) -> str:
@@ -22,7 +23,7 @@ def is_number(cell: str) -> bool:
 
 def is_value(cell: str) -> bool:
     """A number or a spoilt one, as opposed to a column's name."""
-    return is_number(cell) or bool(_GAP.fullmatch(cell) or _DECIMAL.search(cell))
+    return is_number(cell) or bool(_GAP.fullmatch(cell) or _SPOILT_NUMBER.search(cell))
 
 
 def is_comment(cells: list[str]) -> bool:

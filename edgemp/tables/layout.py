@@ -89,7 +89,7 @@ def _starts_with_column_numbers(rows: list[list[str]]) -> bool:
         return False
     if not cells[0] and len(rows[1]) == len(cells) and rows[1][0].isdigit():  # above an index column
         return True
-    if not all(re.search("[.,]", cell) for cell in rows[1]):
+    if not re.search("[.,]", "".join(rows[1])):
         return False
     is_header = len(labels) > 2
     warnings.warn(

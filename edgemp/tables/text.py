@@ -1,6 +1,7 @@
 """Stream the numbers of a text table."""
 
 import csv
+import io
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
@@ -22,7 +23,7 @@ def text_blocks(
     path: Path, width: int | None, names: Sequence[str] | None, block_values: int
 ) -> Iterator[tuple[Float32, float]]:
     size = path.stat().st_size
-    with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
+    with path.open("rb") as raw, io.TextIOWrapper(raw, "utf-8-sig", errors="replace", newline="") as file:
         head = list(islice(file, SAMPLE_LINES))
         separator = _find_separator(head, width)
         sample = list(_rows(head, separator))
@@ -31,7 +32,7 @@ def text_blocks(
         data = (row for row in _rows(chain(head, file), separator) if _is_data(row, layout))
         marks: set[str] = set()
         while block := list(islice(data, max(1, block_values // len(layout.columns)))):
-            yield _numbers(block, layout, marks), file.buffer.tell() / size if size else 0  # a pipe has no size
+            yield _numbers(block, layout, marks), raw.tell() / size if size else 0  # a pipe has no size
 
 
 def _rows(lines: Iterable[str], separator: str) -> Iterator[Row]:
@@ -106,7 +107,7 @@ def _numbers(block: list[Row], layout: Layout, marks: set[str]) -> Float32:
 def _check_length(row: Row, layout: Layout) -> None:
     line, cells = row
     if len(cells) < layout.lengths.start:
-        raise EdgempError(f"row {line}, column {len(cells) + 1} is empty. Fill it in or remove that row.")
+        raise EdgempError(f"row {line}, column {len(cells) + 1} is empty: the row ends early. Complete or remove it.")
     if len(cells) not in layout.lengths:
         raise EdgempError(
             f"row {line}, column {len(cells)} lies beyond the table's {layout.lengths[-1]} columns."

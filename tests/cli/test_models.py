@@ -4,6 +4,7 @@ import inspect
 import io
 import sys
 import warnings
+from collections import OrderedDict
 from dataclasses import replace
 
 import numpy as np
@@ -84,6 +85,14 @@ def test_inspect_shows_layers_sites_and_cost(run, model):
 
 def test_inspect_takes_a_model_without_dropout(run):
     assert "Dropout: none" in run(f"inspect {FACTORY} --dropout 3=0 --dropout 6=0").out
+
+
+def test_inspect_keeps_long_names_whole(run):
+    name = "block/" * 12
+    edgemp.freeze(torch.nn.Sequential(OrderedDict({name: torch.nn.Linear(4, 2)})), allow_deterministic=True).save(
+        "a.emp"
+    )
+    assert f"{name}  dense" in run("inspect a.emp").out
 
 
 def test_names_stay_text(run):

@@ -165,7 +165,9 @@ STRUCTURES = {
     "two_heads": lambda: Model(_two_heads),
     "columns": lambda: Model(lambda m, x: m.mlp(torch.stack([x[:, 3], x[:, 0] * 2, x[:, 1].tanh(), x[:, 2]], 1))),
     "gather": lambda: Model(lambda m, x: m.mlp(x[:, [2, 0, 0, 1]])),
-    "view": lambda: Model(lambda m, x: m.mlp(x.view(-1, 2, 2).transpose(1, 2).reshape(x.size(0), -1))[:, :1].squeeze(-1)),
+    "view": lambda: Model(
+        lambda m, x: m.mlp(x.view(-1, 2, 2).transpose(1, 2).reshape(x.size(0), -1))[:, :1].squeeze(-1)
+    ),
     "normaliser": lambda: Model(
         lambda m, x: -m.mlp((x - m.mean) / (m.var.sqrt() + 1e-2)), mean=torch.arange(4.0), var=torch.full((4,), 3.0)
     ),

@@ -70,6 +70,7 @@ HABITS = {
     "casts": lambda: Model(lambda m, x: m.mlp(x.double().sub(1).float().contiguous().detach()).to("cpu")),
     "einsum": lambda: Model(lambda m, x: m.drop(torch.einsum("bi,oi->bo", x, m.fc1.weight))),
     "addmm": lambda: Model(lambda m, x: m.drop(torch.addmm(m.fc1.bias, x, m.fc1.weight.T, beta=2, alpha=3))),
+    "averaged_members": lambda: Model(lambda m, x: torch.stack([m.mlp(x), m.mlp(-x)]).mean(0)),
     "masked": lambda: around(lambda x: x.masked_fill(torch.arange(6) > 3, 2.0)),
     "log_sigmoid": lambda: around(nn.LogSigmoid()),
     "prelu_per_unit": lambda: around(lambda x: F.prelu(x, torch.linspace(0, 1, 6))),
@@ -155,6 +156,10 @@ def test_other_precisions_are_converted(dtype):
     assert_same(bundle, model.float())
 
 
+def test_a_model_that_moves_its_input_to_another_device_runs_on_the_cpu():
+    assert_same(edgemp.freeze(Model(lambda m, x: m.mlp(x.to("meta").half())), ROWS), Model(Model.mlp))
+
+
 def test_inputs_may_be_left_out_only_where_the_width_is_certain():
     assert edgemp.freeze(models.sequential()).inputs == 4
     with pytest.raises(edgemp.EdgempError, match="Give typical rows"):
@@ -221,7 +226,7 @@ def test_branches_that_the_chosen_output_does_not_need_may_hold_anything():
         return Step(action, distribution.mean, distribution.log_prob(action).sum(1))
 
     assert_same(edgemp.freeze(Model(act), ROWS, output="mean"), Model(Model.mlp))
-    with pytest.raises(edgemp.EdgempError, match="draws random numbers"):
+    with pytest.raises(edgemp.EdgempError, match=r"draws random numbers.*\['mean'\] can be frozen"):
         edgemp.freeze(Model(act), ROWS)
     with pytest.raises(edgemp.EdgempError, match=r"\['action', 'mean', 'log_probability'\]"):
         edgemp.freeze(Model(act), ROWS, output="mode")
@@ -235,6 +240,7 @@ def test_outputs_come_in_the_order_asked_for():
     np.testing.assert_allclose(swapped, np.roll(masked_model(model, ROWS), 3, axis=1), atol=1e-6)
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_a_compiled_module_and_a_scripted_part():
     model = models.sequential()
     assert_same(edgemp.freeze(torch.compile(model, backend="eager"), ROWS), model)

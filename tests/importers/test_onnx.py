@@ -209,6 +209,15 @@ def test_refusal(body, message):
         plain(written(body))
 
 
+@pytest.mark.parametrize(
+    "damage", [(b"Dropout", b"Drop\xffut"), (b"positive", b"\x1b[2Jtive"), (b"\x08\x04\x08\x04", b"\x08\x04\x08\x05")]
+)
+def test_a_damaged_file(damage, tmp_path):
+    (tmp_path / "model.onnx").write_bytes(written("y = Dropout(x)").SerializeToString().replace(*damage))
+    with pytest.raises(edgemp.EdgempError, match="damaged"):
+        edgemp.freeze(tmp_path / "model.onnx")
+
+
 def test_the_wrong_width_and_the_wrong_output_are_named():
     with pytest.raises(edgemp.EdgempError, match="rows of 3 values, but the model takes 4"):
         edgemp.freeze(written("y = Dropout(x)"), ROWS[:, :3])

@@ -78,12 +78,14 @@ REFUSED = {
     "nan_weight": (lambda: _with_weight(np.nan), "layer '4'.*not finite"),
     "infinite_weight": (lambda: _with_weight(np.inf), "layer '4'.*not finite"),
     "rate_of_one": (lambda: Model(Model.mlp, drop=nn.Dropout(1.0)), "'drop'.*rate is 1"),
+    "meta_device": (lambda: models.sequential().to("meta"), "no weights"),
     "lazy": (lambda: nn.LazyLinear(3), "lazy"),
     "state_dict": (lambda: models.sequential().state_dict(), "state_dict has weights alone"),
     "not_a_model": (lambda: 3, "nn.Module or a file's path"),
 }
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
 @pytest.mark.parametrize("name", REFUSED)
 def test_refusal(name):
     build, message = REFUSED[name]

@@ -12,7 +12,9 @@ import edgemp
 from tests.importers import models
 from tests.importers.models import ROWS, assert_same, sites
 
-pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::DeprecationWarning", "ignore::FutureWarning", "ignore::torch.jit.TracerWarning"
+)
 
 FACTORY = "tests.importers.models:sequential"
 EXAMPLE = torch.tensor(ROWS[:7])
@@ -44,6 +46,11 @@ def test_structure_survives_tracing_and_export(name):
     model = models.STRUCTURES[name]().eval()
     assert_same(edgemp.freeze(torch.jit.trace(model, EXAMPLE), ROWS), model)
     assert_same(edgemp.freeze(torch.export.export(model, (EXAMPLE,)), ROWS), model)
+
+
+def test_the_module_of_an_exported_program():
+    program = torch.export.export(models.sequential().eval(), (EXAMPLE,), dynamic_shapes=ANY_BATCH)
+    assert_same(edgemp.freeze(program.module(), ROWS), models.sequential())
 
 
 @pytest.mark.parametrize(

@@ -103,6 +103,7 @@ def test_a_header_of_column_numbers_is_reported(read):
         (BODY.replace("1.5", ""), {}, "row 1, column 1 is empty"),
         (BODY.replace("1.5,", ""), {}, "row 1, column 3 is empty"),
         ("y\nn/a\n1.5\n2.5\n", {"width": 1}, "row 2, column 1: 'n/a'"),
+        ("y\n15 m\n1.5\n2.5\n", {"width": 1}, "row 2, column 1: '15 m'"),
         ("i,y\n0,5\n1,7\n", {"width": 1}, "2 columns, but 1"),
         (GERMAN.replace("900", "1.900"), {}, "row 4, column 3.*both points and commas"),
         ("1,234\t5\n7\t8\n", {"width": 2}, "row 1, column 1.*decimals or thousands"),

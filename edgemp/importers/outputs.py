@@ -1,0 +1,53 @@
+"""Choose a model's outputs, and gather the network behind them."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from edgemp.errors import EdgempError
+from edgemp.importers.capture import Feed
+from edgemp.importers.formulas import Formula
+from edgemp.importers.refusals import Unsupported, refusal
+from edgemp.importers.wiring import Value, Wiring
+from edgemp.network import Network
+
+
+def chosen_outputs(available: Sequence[str], wanted: str | Sequence[str] | None) -> list[str]:
+    if wanted is None:
+        return list(available)
+    names = [str(name) for name in wanted] if isinstance(wanted, list | tuple) else [str(wanted)]
+    if not names or not set(names) <= set(available) or len(set(names)) < len(names):
+        raise EdgempError(
+            f"output is {wanted!r}, but the model's outputs are {list(available)}. Name each at most once."
+        )
+    return names
+
+
+def network_of(wiring: Wiring, outputs: Mapping[str, Value], feed: Feed) -> Network:
+    """The outputs, concatenated. If some cannot be frozen, the refusal names those that can."""
+    rows = {name: Value(feed.first_row(out.numbers), feed.first_row(out.units)) for name, out in outputs.items()}
+    try:
+        return _joined(wiring, list(rows.values()))
+    except EdgempError as error:
+        usable = []
+        for name, row in rows.items():
+            with suppress(EdgempError):
+                _joined(wiring, [row])
+                usable.append(name)
+        if not usable:
+            raise
+        raise EdgempError(f"{error} Of the outputs {list(rows)}, {usable} can be frozen.") from None
+
+
+def _joined(wiring: Wiring, rows: list[Value]) -> Network:
+    joined = Value(np.concatenate([row.numbers for row in rows]), np.concatenate([row.units for row in rows]))
+    if joined.is_constant:
+        raise EdgempError("The model's output does not depend on its input. Keep forward() in tensor operations.")
+    try:
+        network = Network(wiring.vector(joined))
+    except Unsupported as problem:
+        raise refusal("the model's output", problem) from None
+    if formulas := network.every(Formula):
+        raise formulas[0].refusal
+    return network
