@@ -11,6 +11,7 @@ def audit_page(report: AuditReport, evidence: Evidence) -> str:
         bundle=evidence.outputs.bundle,
         report=report,
         verdict=trust.verdict(report),
+        colour=trust.verdict_colour(report),
         sampling=trust.sampling_sentence(report),
         methods=trust.method_cells(report),
         truth=trust.truth_sentence(report),

@@ -14,6 +14,8 @@ from edgemp.trust import AuditReport
 from edgemp.trust.coverage import Accuracy
 from edgemp.trust.outputs import Outputs
 
+_ACCURACY = ("RMSE", "NLL", "Interval", "Coverage", "Gaussian coverage")
+
 
 class Cells(NamedTuple):
     """A table's text, which the terminal and the HTML report share."""
@@ -23,8 +25,8 @@ class Cells(NamedTuple):
 
 
 def method_cells(report: AuditReport) -> Cells:
-    header = ["Method", "Std error, median", "Std error, 95th pct", "Mean error, in stds"]
-    header += ["Worth, in MC samples", "Cost, in plain passes", "Within tolerance"]
+    header = ["Method", "Std error, median", "Std error, p95", "Mean error, stds"]
+    header += ["Worth, MC samples", "Cost, plain = 1", "Agrees"]
     rows = [
         [
             f"mc ({DEFAULT_SAMPLES})" if name == "mc" else name,
@@ -56,12 +58,17 @@ def truth_sentence(report: AuditReport) -> str:
 def verdict(report: AuditReport) -> str:
     if report.tolerance is None:
         return "The calibration gives the only variance." if report.passed else "This bundle gives no uncertainty."
-    limits = report.tolerance
-    return (
-        f"The default method, {DEFAULT_METHOD}, is {'within' if report.passed else 'outside'} tolerance"
-        f" ({limits.median_error:.1%} median, {limits.p95_error:.1%} at the 95th percentile)."
-        f" Recommended: {report.recommended}."
-    )
+    limits = f"limits: {report.tolerance.median_error:.1%} median, {report.tolerance.p95_error:.1%} p95"
+    agrees = "agrees" if report.passed else "does not agree"
+    caveat = ", but see the findings" if report.passed and report.findings else ""
+    outcome = f"The default, {DEFAULT_METHOD}, {agrees} with Monte Carlo ({limits}){caveat}."
+    return f"{outcome} Recommended: {report.recommended}."
+
+
+def verdict_colour(report: AuditReport) -> str:
+    if not report.passed:
+        return "red"
+    return "yellow" if report.findings else "green"
 
 
 def audit_summary(report: AuditReport) -> RenderableType:
@@ -71,7 +78,7 @@ def audit_summary(report: AuditReport) -> RenderableType:
     if report.accuracy:
         parts += [Text(f"{truth_sentence(report)}:"), _table(accuracy_cells(report))]
     parts += _findings(report)
-    return Group(*parts, Text(verdict(report), style="green" if report.passed else "red"))
+    return Group(*parts, Text(verdict(report), style=verdict_colour(report)))
 
 
 def short_audit(report: AuditReport) -> RenderableType:
@@ -108,21 +115,9 @@ def calibration_summary(bundle: Bundle) -> RenderableType:
     )
 
 
-_ACCURACY = ("RMSE", "NLL", "Interval", "Coverage", "Gaussian coverage")
-
-
 def _accuracy(figures: Accuracy) -> list[str]:
-    interval = f"+-{figures.factor:.3g} std"
-    return [
-        f"{figures.rmse:.4g}",
-        f"{figures.nll:.4g}",
-        interval,
-        *_shares(figures.coverage, figures.gaussian_coverage),
-    ]
-
-
-def _shares(*shares: float) -> list[str]:
-    return [f"{share:.1%}" for share in shares]
+    coverages = [f"{share:.1%}" for share in (figures.coverage, figures.gaussian_coverage)]
+    return [f"{figures.rmse:.4g}", f"{figures.nll:.4g}", f"+-{figures.factor:.3g} std", *coverages]
 
 
 def _percent(share: float) -> str:

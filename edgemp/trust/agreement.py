@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from edgemp.methods import MAX_SAMPLES
+from edgemp.methods import DEFAULT_SAMPLES, MAX_SAMPLES
 from edgemp.predictor import Predictor
 from edgemp.trust.moments import Moments, Rows
 from edgemp.trust.monte_carlo import MonteCarlo
@@ -17,7 +17,7 @@ MEDIAN_TOLERANCE = 0.05
 P95_TOLERANCE = 0.20
 MEAN_TOLERANCE = 0.20
 
-# Each does all the work of the one before it, so the order needs no clock, and a recommendation repeats.
+# Each does all the work of the one before it, so their order needs no clock.
 _CHEAPEST_FIRST = ("diagonal", "adjoint", "skew")
 _P95_OVER_MEDIAN = 2.9  # of the absolute value of a Gaussian error
 _TIMED_REPEATS = 5
@@ -80,10 +80,12 @@ def seconds_per_row(predictor: Predictor, rows: Rows, batch_rows: int) -> float:
 
 
 def recommend(scores: Mapping[str, MethodScore], truth: MonteCarlo) -> Recommendation:
-    """The cheapest single shot within tolerance, or else MC with enough samples to be."""
+    """The cheapest way to be within tolerance: a single shot, or MC with enough samples."""
+    # Twice the samples that just reach the tolerance, because one seed can be unlucky.
+    needed = 2 * (truth.one_sample_error / MEDIAN_TOLERANCE) ** 2
+    samples = min(100 * (int(needed) // 100 + 1), MAX_SAMPLES)
+    sampling_cost = scores["mc"].cost * samples / DEFAULT_SAMPLES if "mc" in scores else math.inf
     for method in _CHEAPEST_FIRST:
         if method in scores and scores[method].within_tolerance:
-            return Recommendation(method)
-    # Twice the samples that just reach the tolerance, because one seed can be unlucky.
-    samples = 2 * (truth.one_sample_error / MEDIAN_TOLERANCE) ** 2
-    return Recommendation("mc", min(100 * (int(samples) // 100 + 1), MAX_SAMPLES))
+            return Recommendation("mc", samples) if sampling_cost < scores[method].cost else Recommendation(method)
+    return Recommendation("mc", samples)

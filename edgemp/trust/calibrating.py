@@ -119,7 +119,7 @@ class Calibrator:
         scale[predicted], noise[predicted] = fit_scale_and_noise(
             self.truth[fitting] - mean, dropout, known, noise[predicted], self.noise
         )
-        self._check_given_noise(shares)
+        self._check_given_noise(method, shares)
         variance = scale * shares.dropout + noise + shares.known
 
         def residuals(rows: RowNumbers, variance: Float64) -> Residuals:
@@ -169,14 +169,14 @@ class Calibrator:
                     " If it is a log-variance, end the model with exp on it and freeze again."
                 )
 
-    def _check_given_noise(self, shares: _Shares) -> None:
+    def _check_given_noise(self, method: str, shares: _Shares) -> None:
         if self.noise is None:
             return
         floor = resolution(shares.mean) ** 2
         for output, noise in zip(self.outputs.predicted, self.noise, strict=True):
             if noise == 0 and (shares.dropout[:, output] + shares.known[:, output] <= floor[output]).any():
                 raise EdgempError(
-                    f"With a noise_variance of 0, {self.outputs.label(output)} has no variance on some rows."
+                    f"With a noise_variance of 0, {method} gives {self.outputs.label(output)} no variance on some rows."
                     " Give a positive noise_variance, or leave it out to have it fitted."
                 )
 

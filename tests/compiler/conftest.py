@@ -12,7 +12,9 @@ EXPORTS = """
 static net_workspace work;
 static net_workspace *soiled(void) { return memset(&work, 0xFF, sizeof work); }
 int predict(const float *x, float *m, float *v) { return net_predict(x, m, v, soiled()); }
-int linearize(const float *x, const float *s, float *m, float *c, float *j) { return net_linearize(x, s, m, c, j, soiled()); }
+int linearize(const float *x, const float *s, float *m, float *c, float *j) {
+    return net_linearize(x, s, m, c, j, soiled());
+}
 int selftest(void) { return net_selftest(soiled()); }
 """
 

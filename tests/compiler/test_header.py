@@ -34,12 +34,13 @@ int main(void) {
 """
 PREDICT_ONLY = """
 #include "net.h"
-int predict(const float *x, float *mean, float *variance, net_workspace *work) { return net_predict(x, mean, variance, work); }
+int predict(const float *x, float *mean, float *variance, net_workspace *w) { return net_predict(x, mean, variance, w); }
 """
 
 
 def run(folder, *command):
-    require(command[0]) if "/" not in command[0] else None
+    if command[0] != "./a.out":
+        require(command[0])
     result = subprocess.run(command, cwd=folder, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     return result.stdout

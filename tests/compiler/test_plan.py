@@ -1,7 +1,11 @@
 """What a plan costs, counted in calls and floats."""
 
+import ast
+from pathlib import Path
+
 import pytest
 
+from edgemp import rules
 from edgemp.compiler import ir
 from edgemp.compiler.header import render_header
 from edgemp.compiler.instruction_sets import INSTRUCTION_SETS
@@ -50,6 +54,17 @@ def test_mc_computes_the_deterministic_prefix_once():
 def test_workspace_grows_with_the_width_not_its_square(method):
     small, large = (render_header(mlp((8, n, n, 3)), Method(method), "scalar").workspace_bytes for n in (32, 128))
     assert large <= 4 * small
+
+
+def test_no_variable_in_a_rule_is_a_c_keyword_or_a_common_macro():
+    reserved = "auto bool case char class const default delete do double enum far long near new register short signed"
+    reserved += " small static struct switch template this union unsigned virtual void"
+    trees = [ast.parse(path.read_text()) for path in Path(rules.__file__).parent.glob("*.py")]
+    nodes = [node for tree in trees for node in ast.walk(tree)]
+    names = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
+    names |= {node.arg for node in nodes if isinstance(node, ast.arg)}
+    assert "slope" in names
+    assert not names & set(reserved.split())
 
 
 def with_a_while_loop(x: Lanes) -> Lanes:
