@@ -16,8 +16,6 @@ from edgemp.trust.outputs import Outputs
 _FEWEST_ROWS_FOR_A_TREND = 16
 _NAMED_OUTPUTS = 3
 
-# A std has collapsed below this share of the output's spread. Where the output is flat too, the yardstick is the
-# spread of the true values or, without those, the output's level.
 _COLLAPSED_SHARE_OF_SPREAD = 1e-3
 _FLAT_SHARE_OF_TRUTH = 0.1
 _FLAT_SHARE_OF_LEVEL = 0.02
@@ -66,23 +64,19 @@ def collapse(outputs: Outputs, moments: Moments, truth: Float64 | None) -> Itera
     network = outputs.bundle.network
     floor = resolution(moments.mean)
     level = np.median(output_size(network, moments.mean), axis=0)
-    cases = {}
+    exempt, cases = _softmax_outputs(network), {}
     for column, output in enumerate(outputs.predicted):
-        if output in _softmax_outputs(network):
+        if output in exempt:
             continue
-        std, spread = moments.std[:, output], moments.mean[:, output].std()
-        limit = floor[output]
+        mean, std, limit = moments.mean[:, output], moments.std[:, output], floor[output]
         if network.every(Dropout):  # slight sensor noise rightly gives a slight variance
             true_spread = 0 if truth is None else truth[:, column].std()
-            known = true_spread > floor[output]
-            flat = _FLAT_SHARE_OF_TRUTH * true_spread if known else _FLAT_SHARE_OF_LEVEL * level[output]
-            is_flat = spread < flat and (known or len(std) >= _FEWEST_ROWS_FOR_A_TREND)
-            limit = max(limit, _COLLAPSED_SHARE_OF_SPREAD * spread, flat if is_flat else 0)
+            limit = max(limit, _negligible_std(mean, level[output], true_spread if true_spread > limit else None))
         collapsed = std <= limit
         if collapsed.mean() >= _COLLAPSED_SHARE_OF_ROWS:
             cases[outputs.label(output)] = (
                 f"has a std of about {np.median(std[collapsed]):.2g} on {collapsed.mean():.0%} of the rows,"
-                f" for values of {moments.mean[:, output].mean():.3g} +- {spread:.2g}"
+                f" for values of {mean.mean():.3g} +- {mean.std():.2g}"
             )
     if cases:
         yield Finding(
@@ -137,6 +131,16 @@ def miscoverage(accuracy: Mapping[str, Accuracy], coverage: float, rows: int, ca
 def output_size(network: Network, mean: Float64) -> Float64:
     """|mean| without the offset of an output scaler, which the trained layers never saw."""
     return np.abs(mean - _offset(network.output))
+
+
+def _negligible_std(mean: Float64, level: float, true_spread: float | None) -> float:
+    """A small share of the output's spread. A flat output has none to speak of, and needs another yardstick."""
+    spread = float(mean.std())
+    if true_spread is not None:
+        flat = _FLAT_SHARE_OF_TRUTH * true_spread
+    else:
+        flat = _FLAT_SHARE_OF_LEVEL * level if len(mean) >= _FEWEST_ROWS_FOR_A_TREND else 0
+    return flat if spread < flat else _COLLAPSED_SHARE_OF_SPREAD * spread
 
 
 def _offset(node: Node) -> Float64:

@@ -107,15 +107,17 @@ def test_no_variance_is_left_at_zero_even_for_perfect_predictions(bundle):
 
 
 def test_frozen_sensor_noise_is_not_counted_twice():
-    sensor = np.full(3, 0.04)
+    sensor = np.full(3, 0.06)
     bundle = bundles.healthy(input_variance=sensor)
     _, dropout = bundles.exact_moments(bundle, INPUTS)
-    measured = np.random.default_rng(5).normal(INPUTS, np.sqrt(sensor))
-    truth = bundles.observed(bundle, INPUTS, 0.1, 0.01)
-    calibrated = edgemp.calibrate(bundle, measured, truth)
-    assert covered(calibrated, measured, truth) == pytest.approx([0.9, 0.9], abs=0.02)
+    actual = np.random.default_rng(5).normal(INPUTS, np.sqrt(sensor))
+    truth = bundles.observed(bundle, actual, 1, 0.01, seed=6)
+    calibrated = edgemp.calibrate(bundle, INPUTS, truth)
+    assert covered(calibrated, INPUTS, truth) == pytest.approx([0.9, 0.9], abs=0.02)
     _, without_sensor = edgemp.compile(replace(calibrated, input_variance=None))(INPUTS)
-    assert without_sensor.mean(axis=0) == pytest.approx(0.1 * dropout.mean(axis=0) + 0.01, rel=0.15)
+    _, with_sensor = edgemp.compile(calibrated)(INPUTS)
+    assert without_sensor.mean(axis=0) == pytest.approx(dropout.mean(axis=0) + 0.01, rel=0.1)
+    assert (with_sensor.mean(axis=0) > 1.2 * without_sensor.mean(axis=0)).all()
 
 
 def test_a_variance_head_supplies_the_noise():
