@@ -6,7 +6,7 @@ import warnings
 
 import typer
 
-from edgemp.cli import devices, models, predict, trust
+from edgemp.cli import demo, devices, models, predict, trust
 from edgemp.cli.console import BAD_INPUT, messages
 from edgemp.errors import EdgempError
 
@@ -16,6 +16,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+app.command()(demo.demo)
 app.command()(models.freeze)
 app.command()(models.inspect)
 app.command()(predict.predict)

@@ -25,7 +25,7 @@ _CHECK_COLUMNS = {
 
 
 def verification_report(result: Verification) -> RenderableType:
-    table = _table("method", *_CHECK_COLUMNS)
+    table = figures_table("method", *_CHECK_COLUMNS)
     notes = []
     for method, verdict in result.methods.items():
         groups = ([c for c in verdict.checks if c.name.endswith(endings)] for endings in _CHECK_COLUMNS.values())
@@ -60,14 +60,14 @@ def benchmark_report(result: Benchmark) -> RenderableType:
     unit = result.unit
     columns = ["method", "median", "p99", "max", "speed-up"]
     with_desktop = result.target != NUMBA
-    table = _table(*columns, *["desktop"] * with_desktop, *["deadline"] * (result.deadline is not None))
+    table = figures_table(*columns, *["desktop"] * with_desktop, *["deadline"] * (result.deadline is not None))
     for method, measurement in result.methods.items():
         timing, speed_up = measurement.timing, result.speed_up(method)
         cells: list[str | Text] = [method]
-        cells += [_duration(value, unit) for value in (timing.median, timing.p99, timing.max)]
+        cells += [duration(value, unit) for value in (timing.median, timing.p99, timing.max)]
         cells.append("-" if speed_up is None else f"{speed_up:.1f}x")
         if with_desktop:
-            cells.append(_duration(result.desktop[method].median, NANOSECONDS))
+            cells.append(duration(result.desktop[method].median, NANOSECONDS))
         if result.deadline is not None:
             cells.append(Text("met", "green") if result.in_time(method) else Text("missed", "red"))
         table.add_row(*cells)
@@ -105,7 +105,7 @@ def benchmark_json(result: Benchmark) -> dict[str, object]:
 
 
 def memory_table(memories: Mapping[str, Memory], weights: Mapping[str, int] | None = None) -> Table:
-    table = _table("bytes", *["weights"] * bool(weights), "flash", "workspace", "stack")
+    table = figures_table("bytes", *["weights"] * bool(weights), "flash", "workspace", "stack")
     for method, memory in memories.items():
         sizes = [*([weights[method]] if weights else []), memory.flash, memory.workspace, memory.stack]
         cells = ["-" if size is None else f"{size:,}" for size in sizes]
@@ -129,7 +129,7 @@ def targets_report(targets: Iterable[tuple[str, str, str | None]]) -> Renderable
     return Group(table, *(Text(line, no_wrap=True, overflow="ignore") for line in lines))
 
 
-def _table(first: str, *others: str) -> Table:
+def figures_table(first: str, *others: str) -> Table:
     table = Table(first, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for heading in others:
         table.add_column(heading, justify="right", overflow="fold")
@@ -180,13 +180,13 @@ def _deadline_verdict(result: Benchmark) -> list[Text]:
     worst = result.methods[result.judged].timing.max
     suffix = "" if result.unit == NANOSECONDS else f" {result.unit}"
     figures = (
-        f"the worst case of {result.judged} is {_duration(worst, result.unit)}, "
-        f"against a deadline of {_duration(result.deadline, result.unit)}{suffix}."
+        f"the worst case of {result.judged} is {duration(worst, result.unit)}, "
+        f"against a deadline of {duration(result.deadline, result.unit)}{suffix}."
     )
     return [Text(f"PASSED: {figures}", "bold green") if result.passed else Text(f"FAILED: {figures}", "bold red")]
 
 
-def _duration(value: float, unit: str) -> str:
+def duration(value: float, unit: str) -> str:
     if unit != NANOSECONDS:
         return f"{value:,.0f}"
     if value < 1e3:

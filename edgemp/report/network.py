@@ -15,8 +15,8 @@ def bundle_summary(bundle: Bundle) -> Text:
     network = bundle.network
     sites = ", ".join(f"{site.name} at {_rate(site)}" for site in network.every(Dropout))
     lines = [
-        f"{bundle.name}: {bundle.inputs} inputs, {bundle.outputs} outputs, {network.parameter_count:,} parameters,"
-        f" {network.multiply_adds:,} multiply-adds",
+        f"{bundle.name}: {_counted(bundle.inputs, 'input')}, {_counted(bundle.outputs, 'output')},"
+        f" {network.parameter_count:,} parameters, {network.multiply_adds:,} multiply-adds",
         f"Dropout: {sites or 'none'}",
     ]
     return _text(lines)
@@ -75,6 +75,10 @@ def _description(node: Node) -> str:
         case Softmax(log=True):
             return "log_softmax"
     return type(node).__name__.lower()
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
 
 
 def _rate(site: Dropout) -> str:
