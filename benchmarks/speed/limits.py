@@ -27,7 +27,8 @@ bundle, compile = edgemp.load(sys.argv[1]), edgemp.compile
 start = time.perf_counter()
 compile(bundle)
 seconds = time.perf_counter() - start
-print(json.dumps([seconds, int(re.search(r"VmHWM:\\s*(\\d+)", pathlib.Path("/proc/self/status").read_text())[1]) / 1024]))
+peak = re.search(r"VmHWM:\\s*(\\d+)", pathlib.Path("/proc/self/status").read_text())[1]
+print(json.dumps([seconds, int(peak) / 1024]))
 """
 
 

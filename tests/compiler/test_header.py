@@ -34,7 +34,7 @@ int main(void) {
 """
 PREDICT_ONLY = """
 #include "net.h"
-int predict(const float *x, float *mean, float *variance, net_workspace *w) { return net_predict(x, mean, variance, w); }
+int predict(const float *x, float *m, float *v, net_workspace *w) { return net_predict(x, m, v, w); }
 """
 
 
