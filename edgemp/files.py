@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -11,18 +12,26 @@ from edgemp.errors import EdgempError
 PathLike = str | os.PathLike[str]
 
 
+def checked_path(path: object) -> Path:
+    if not isinstance(path, str | os.PathLike) or "\0" in str(path):
+        raise EdgempError(f"A file's path is needed, not {path!r}.")
+    return Path(path)
+
+
 @contextmanager
 def replacing(path: PathLike) -> Iterator[Path]:
     """Yield a scratch path that takes the place of `path` once the block has succeeded."""
-    target = Path(path).resolve()
-    if target.exists() and not target.is_file():
-        raise EdgempError(f"Cannot write {path}: it exists and is not a regular file. Choose another path.")
-    scratch = target.with_name(f".edgemp-{secrets.token_hex(6)}{target.suffix}")
+    target = Path(os.path.realpath(checked_path(path)))
+    scratch = target.parent / f".edgemp-{secrets.token_hex(6)}{target.suffix}"
     try:
+        if target.exists() and not target.is_file():
+            raise EdgempError(f"Cannot write {path}: it exists and is not a regular file. Choose another path.")
         target.parent.mkdir(parents=True, exist_ok=True)
         yield scratch
         with scratch.open("rb+") as written:
             os.fsync(written.fileno())
+        if target.exists():
+            shutil.copymode(target, scratch)
         scratch.replace(target)
     except OSError as error:
         raise EdgempError(f"Cannot write {path}: {error.strerror}. Check the path and its permissions.") from error

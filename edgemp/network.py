@@ -15,6 +15,11 @@ MAX_NODES = 2_000
 MAX_WIDTH = 16_384
 MAX_OUTPUTS = 1_024
 MAX_PARAMETERS = 25_000_000
+# Layers without weights take almost no room in a file, but they still cost memory and time to compile and run.
+MAX_CONNECTIONS = 4_000
+MAX_UNITS = 1_000_000
+MAX_SLOPES = 100_000_000
+"""The backward sweep carries one slope for each unit and each output."""
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
@@ -75,7 +80,7 @@ class Input(Node):
         return count == 0
 
     def _check(self) -> None:
-        self._require(isinstance(self.size, int), "its size is not a whole number")
+        self._require(type(self.size) is int, "its size is not a whole number")
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -114,7 +119,8 @@ class Dropout(Node):
     declared: bool = False
 
     def _check(self) -> None:
-        self._require(0 < self.rate < 1, f"its rate is {self.rate}, but must lie above 0 and below 1")
+        inside = 0 < self.rate < 1 and np.float32(self.rate) < 1
+        self._require(inside, f"its rate is {self.rate:g}, but must lie above 0 and below 1")
         self._require(isinstance(self.declared, bool), "`declared` is neither true nor false")
         object.__setattr__(self, "rate", float(self.rate))
 
@@ -189,7 +195,7 @@ class Slice(Node):
         return self.stop - self.start
 
     def _check(self) -> None:
-        whole = isinstance(self.start, int) and isinstance(self.stop, int)
+        whole = type(self.start) is int and type(self.stop) is int
         inside = whole and 0 <= self.start < self.stop <= self.source.width
         self._require(inside, f"{self.start}:{self.stop} is not inside a width of {self.source.width}")
 
@@ -250,10 +256,14 @@ class Network:
     def _check(self) -> None:
         if len(self.every(Input)) != 1:
             raise EdgempError("A network needs exactly one input vector.")
+        units = sum(node.width for node in self.nodes)
         for count, limit, what in (
             (len(self.nodes), MAX_NODES, "layers"),
             (self.output.width, MAX_OUTPUTS, "outputs"),
             (self.parameter_count, MAX_PARAMETERS, "parameters"),
+            (sum(len(node.sources) for node in self.nodes), MAX_CONNECTIONS, "connections between layers"),
+            (units, MAX_UNITS, "units in all its layers"),
+            (units * self.output.width, MAX_SLOPES, "units times outputs"),
         ):
             if count > limit:
                 raise EdgempError(f"The network has {count:,} {what}, and the limit is {limit:,}. Use a smaller model.")

@@ -4,7 +4,7 @@ import hashlib
 import io
 import json
 import math
-import os
+import stat
 import zipfile
 from typing import Any
 
@@ -12,11 +12,15 @@ import numpy as np
 
 from edgemp.arrays import Float32
 from edgemp.errors import EdgempError
-from edgemp.files import PathLike
+from edgemp.files import PathLike, checked_path
 
 FORMAT = "edgemp"
 FORMAT_VERSION = 1
 MAX_UNPACKED_BYTES = 128 * 2**20
+
+_MAX_DIRECTORY_BYTES = 2**17
+_NPY_HEADER_BYTES = 128
+_MAX_QUOTED_LENGTH = 300
 MAX_MANIFEST_BYTES = 8 * 2**20
 
 Document = dict[str, Any]
@@ -30,7 +34,9 @@ def digest(document: Document) -> str:
 def pack(document: Document) -> bytes:
     contents, values = _flattened(document)
     manifest = {"format": FORMAT, "version": FORMAT_VERSION, "sha256": _sha256(contents, values), "contents": contents}
-    members = {"manifest": np.frombuffer(_canonical(manifest), np.uint8), "values": values}
+    members: dict[str, np.ndarray] = {"manifest": np.frombuffer(_canonical(manifest), np.uint8), "values": values}
+    if len(members["manifest"]) > MAX_MANIFEST_BYTES:
+        raise EdgempError(f"The bundle's names take more than {MAX_MANIFEST_BYTES:,} bytes. Shorten them.")
     packed = io.BytesIO()
     with zipfile.ZipFile(packed, "w") as archive:
         for name, array in members.items():
@@ -42,19 +48,38 @@ def pack(document: Document) -> bytes:
 
 
 def read(path: PathLike) -> Document:
-    if not isinstance(path, str | os.PathLike):
-        raise EdgempError(f"A bundle is loaded from a path, not from {type(path).__name__}.")
+    file = checked_path(path)
     try:
-        with zipfile.ZipFile(path) as archive:
+        if not stat.S_ISREG(file.stat().st_mode):  # a pipe would block, and a device may never end
+            raise EdgempError("is not a regular file. Give the path of an .emp file.")
+        with _CappedFile(file) as stream, zipfile.ZipFile(stream) as archive:
+            stream.longest_read = MAX_UNPACKED_BYTES
             return _unpacked(archive)
     except EdgempError as error:
         raise EdgempError(f"{path} {error}") from None
-    except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
+    except (FileNotFoundError, NotADirectoryError, PermissionError) as error:
         raise EdgempError(f"Cannot read the bundle {path}: {error.strerror}.") from error
     except Exception as error:  # zipfile, NumPy and json raise a dozen types between them on damaged bytes
         raise EdgempError(
-            f"{path} is truncated, damaged or not an edgemp bundle ({error}). Copy it or freeze the model again."
+            f"{path} is truncated, damaged or not an edgemp bundle ({quoted(error)})."
+            " Copy it or freeze the model again."
         ) from error
+
+
+def quoted(fault: Exception) -> str:
+    """A fault's text may repeat the file's, so it is cut short and kept clear of control characters."""
+    return "".join(filter(str.isprintable, str(fault)[:_MAX_QUOTED_LENGTH]))
+
+
+class _CappedFile(io.FileIO):
+    """ZipFile reads a directory of any size in one piece, and then makes an object of each entry."""
+
+    longest_read = _MAX_DIRECTORY_BYTES
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        if size is not None and size > self.longest_read:
+            raise ValueError("it lists too many members")
+        return super().read(size)
 
 
 def _unpacked(archive: zipfile.ZipFile) -> Document:
@@ -62,11 +87,11 @@ def _unpacked(archive: zipfile.ZipFile) -> Document:
     if "manifest.npy" not in archive.namelist():
         raise foreign
     manifest = json.loads(_member(archive, "manifest", "u1", MAX_MANIFEST_BYTES).tobytes())
-    if manifest["format"] != FORMAT:
+    if manifest["format"] != FORMAT or type(manifest["version"]) is not int or manifest["version"] < 1:
         raise foreign
-    if manifest["version"] != FORMAT_VERSION:
+    if manifest["version"] > FORMAT_VERSION:
         raise EdgempError(
-            f"has format version {manifest['version']!r}, and this edgemp reads version {FORMAT_VERSION}."
+            f"has format version {manifest['version']}, and this edgemp reads version {FORMAT_VERSION}."
             " A newer edgemp wrote it: upgrade."
         )
     values = _member(archive, "values", "<f4", MAX_UNPACKED_BYTES)
@@ -79,7 +104,7 @@ def _unpacked(archive: zipfile.ZipFile) -> Document:
 def _member(archive: zipfile.ZipFile, name: str, dtype: str, limit: int) -> Any:
     """Read a vector without trusting the size in its header, which `np.load` would allocate."""
     member = archive.getinfo(f"{name}.npy")
-    if member.file_size > limit:
+    if member.file_size > limit + _NPY_HEADER_BYTES:
         raise EdgempError(f"is too large: its {name} unpack to {member.file_size:,} bytes; the limit is {limit:,}.")
     if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):  # the others unpack without a bound
         raise ValueError("unknown compression")
@@ -111,7 +136,7 @@ def _restored(contents: Any, values: Float32) -> Document:
         nonlocal position
         if set(entry) != {"array"}:
             return entry
-        if not (len(entry["array"]) <= 2 and all(isinstance(size, int) and size >= 0 for size in entry["array"])):
+        if not (len(entry["array"]) <= 2 and all(type(size) is int and size >= 0 for size in entry["array"])):
             raise ValueError("an array has an impossible shape")
         start, position = position, position + math.prod(entry["array"])
         return values[start:position].reshape(entry["array"])

@@ -93,7 +93,8 @@ def load(path: PathLike) -> Bundle:
     try:
         return _from_document(document)
     except (EdgempError, ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
-        raise EdgempError(f"{path} is not a valid bundle. Freeze the model again. The fault: {error}") from error
+        fault = archive.quoted(error)
+        raise EdgempError(f"{path} is not a valid bundle. Freeze the model again. The fault: {fault}") from error
 
 
 def _checked_names(names: Any, count: int, what: str) -> tuple[str, ...] | None:
@@ -143,4 +144,5 @@ def _from_document(document: archive.Document) -> Bundle:
     if calibration is not None:
         fits = {method: MethodFit(**fit) for method, fit in calibration["fits"].items()}
         calibration = Calibration(**calibration | {"fits": fits})
-    return Bundle(**document | {"network": Network(nodes[len(nodes) - 1]), "calibration": calibration})
+    parts: dict[str, Any] = {"network": Network(nodes[len(nodes) - 1]), "calibration": calibration}
+    return Bundle(**document | parts)
