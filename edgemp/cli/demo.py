@@ -48,7 +48,7 @@ def demo(folder: Folder = Path("edgemp-demo")) -> None:
     _step("4. Emit it as one C header")
     results.print(f"Wrote {edgemp.emit_c(bundle, folder)}")
 
-    _step("5. Verify the compiled code against the float64 reference")
+    _step(f"5. Verify the default method, {DEFAULT_METHOD}, against the float64 reference")
     _verify(bundle)
 
     _step("6. Time each method, and compare it with Monte Carlo")
