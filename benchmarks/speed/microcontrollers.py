@@ -19,6 +19,8 @@ from edgemp.harness.timing import time_device
 from edgemp.methods import Method
 from edgemp.targets import find_target
 
+np.seterr(all="warn", under="ignore")  # importing emlearn makes every underflow an error
+
 TARGETS = ("cortex-m4f", "cortex-m55", "aarch64")
 
 ADAPTER = """

@@ -44,7 +44,7 @@ def single_rows():
 def batches():
     def row(net):
         ours = [partial(edgemp.compile(net.bundle, "diagonal", threads=n), net.rows[:BATCH]) for n in (1, 2)]
-        one, two, runtime = times = microseconds(*ours, onnx_runtime(net, BATCH)) / BATCH
+        one, two, runtime = times = microseconds(*ours, onnx_runtime(net, BATCH), round_seconds=0.04) / BATCH
         return [net.name, *(f"{time:.3f}" for time in times), f"{one / runtime:.2f}", f"{one / two:.2f}"]
 
     header = [

@@ -7,13 +7,12 @@ import numba
 import numpy as np
 
 ROUNDS = 25
-ROUND_SECONDS = 0.004
 
 
-def microseconds(*calls):
+def microseconds(*calls, round_seconds=0.004):
     """The best time of each call."""
     timers = [timeit.Timer(call) for call in calls]
-    repeats = [max(1, int(ROUND_SECONDS / min(timer.repeat(3, 1)))) for timer in timers]
+    repeats = [max(1, int(round_seconds / min(timer.repeat(3, 1)))) for timer in timers]
     rounds = [[timer.timeit(n) / n for timer, n in zip(timers, repeats, strict=True)] for _ in range(ROUNDS)]
     return 1e6 * np.min(rounds, axis=0)
 
