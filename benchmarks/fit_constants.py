@@ -20,11 +20,11 @@ RIDGE = 1e-4
 
 # name: (lower and upper limit, or None for a ramp; the widest std that counts as narrow; terms for wider inputs)
 SMOOTH = {
-    "tanh": ((-1.0, 1.0), 0.3, 6),
-    "sigmoid": ((0.0, 1.0), 0.6, 6),
-    "softsign": ((-1.0, 1.0), 0.12, 14),
-    "silu": (None, 0.5, 7),
-    "softplus": (None, 0.7, 5),
+    "tanh": ((-1.0, 1.0), 0.24, 6),
+    "sigmoid": ((0.0, 1.0), 0.4, 6),
+    "softsign": ((-1.0, 1.0), 0.16, 18),
+    "silu": (None, 0.35, 7),
+    "softplus": (None, 0.5, 5),
     "gelu": (None, 0.3, 6),
     "gelu_tanh": (None, 0.3, 6),
 }
@@ -65,7 +65,7 @@ def nodes(name):
         z = np.arange(-16, 17) * 0.3
         weights = stats.norm.pdf(z)
     else:
-        z, weights = hermite_e.hermegauss(7)
+        z, weights = hermite_e.hermegauss(5)
     weights = weights / weights.sum()
     z = z / np.sqrt(weights @ z**2)
     return np.column_stack([z, weights])[z > 1e-9]

@@ -1,10 +1,10 @@
 """Predict with a bundle from Python."""
 
 import os
+import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from itertools import pairwise
 from numbers import Integral
 from typing import Any
 
@@ -22,6 +22,7 @@ from edgemp.status import Status
 
 Statuses = NDArray[np.int32]
 
+_UNUSABLE = int(Status.NOT_FINITE | Status.NO_UNCERTAINTY)
 _MAX_THREADS = 256
 _COVARIANCE_FLOATS = 2**22  # held at a time, when only their diagonals are wanted
 
@@ -54,6 +55,7 @@ class Predictor:
         """kernel(weights, workspace, x, mean, variance) -> status, for use inside @njit functions."""
         # Threads can share this workspace, because `kernel` holds the GIL while it runs.
         self._workspace = self.new_workspace()
+        self._per_thread = threading.local()
 
         x = bundle.test_inputs[:1].copy()
         self.predict_into(x[0], *np.empty((2, self._outputs), np.float32))
@@ -132,17 +134,12 @@ class Predictor:
     ) -> tuple[Float32, Float32, Statuses]:
         shape = len(x), self._outputs
         mean, variance, statuses = np.empty(shape, np.float32), np.empty(shape, np.float32), np.zeros(len(x), np.int32)
-
-        def predict(part: slice) -> None:
-            results = mean[part], variance[part], statuses[part]
-            self._kernels.predict_rows(self.weights, self.new_workspace(), x[part], *results)
-
         if input_variance is None and input_covariance is None:
-            self._share(predict, len(x))
+            self._share(self._kernels.predict_rows, x, mean, variance, statuses)
             return mean, variance, statuses
         step = _COVARIANCE_FLOATS // self._outputs**2
         for part in (slice(start, start + step) for start in range(0, len(x), step)):
-            noise = _part(input_variance, part), input_covariance
+            noise = None if input_variance is None else input_variance[part], input_covariance
             (mean[part], covariance), statuses[part] = self._linearize_rows(x[part], *noise, with_jacobian=False)
             variance[part] = np.diagonal(covariance, axis1=1, axis2=2)
         return mean, variance, statuses
@@ -157,23 +154,25 @@ class Predictor:
             np.zeros(n, np.int32),
         )
         jacobian = np.empty((n, k, d), np.float32) if with_jacobian else None
-
-        def linearize(part: slice) -> None:
-            inputs = x[part], _part(input_variance, part), input_covariance
-            results = mean[part], covariance[part], _part(jacobian, part), statuses[part]
-            self._kernels.linearize_rows(self.weights, self.new_workspace(), *inputs, *results)
-
-        self._share(linearize, n)
+        self._share(
+            self._kernels.linearize_rows, x, input_variance, input_covariance, mean, covariance, jacobian, statuses
+        )
         return [mean, covariance] if jacobian is None else [mean, covariance, jacobian], statuses
 
-    def _share(self, work: Callable[[slice], None], rows: int) -> None:
-        """Split the rows between this thread and the pool's."""
-        shares = max(1, min(self._threads, rows))
-        own, *others = (slice(*ends) for ends in pairwise(rows * share // shares for share in range(shares + 1)))
-        pending = [_pool(os.getpid()).submit(work, part) for part in others]
-        work(own)
-        for future in pending:
-            future.result()
+    def _share(self, kernel: Callable[..., None], x: Float32, *arguments: object) -> None:
+        """Work through a batch, helped by those of the pool's threads that wake in time."""
+        progress = np.zeros(1, np.int64)
+
+        def work() -> None:
+            if not hasattr(self._per_thread, "workspace"):
+                self._per_thread.workspace = self.new_workspace()
+            kernel(self.weights, self._per_thread.workspace, progress, x, *arguments)
+
+        helpers = [_pool(os.getpid()).submit(work) for _ in range(min(self._threads, len(x)) - 1)]
+        work()
+        for helper in helpers:
+            if not helper.cancel():
+                helper.result()
 
     def _misfit(self, x: object, mean: object, variance: object) -> EdgempError:
         wanted = {"x": (x, self._inputs), "mean": (mean, self._outputs), "variance": (variance, self._outputs)}
@@ -198,15 +197,10 @@ def _pool(process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(_MAX_THREADS, "edgemp")
 
 
-def _part(rows: Float32 | None, part: slice) -> Float32 | None:
-    return None if rows is None else rows[part]
-
-
 def _require_usable(x: Float32, statuses: Statuses) -> None:
-    unusable = np.flatnonzero(statuses & int(Status.NOT_FINITE | Status.NO_UNCERTAINTY))
-    if not len(unusable):
+    if not np.count_nonzero(statuses) or not (statuses & _UNUSABLE).any():
         return
-    row = unusable[0]
+    row = np.flatnonzero(statuses & _UNUSABLE)[0]
     if statuses[row] & Status.NO_UNCERTAINTY:
         raise EdgempError(
             f"The prediction for row {row} has no uncertainty: the model has no dropout, and there is no sensor noise."

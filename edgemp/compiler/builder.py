@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -25,7 +25,7 @@ class Builder:
         self._translator = Translator(instruction_set.lanes)
         self._statements: list[ir.Statement] = []
         self._constants: dict[str, list[ir.Constant]] = {}
-        self._buffer_names: Counter[str] = Counter()
+        self._buffer_names = ir.Names()
         self._labels: dict[Node, str] = {}
         self._label_counts: Counter[str] = Counter()
 
@@ -41,9 +41,7 @@ class Builder:
         return self._labels[node]
 
     def buffer(self, name: str, size: int, *, cleared: bool = False) -> ir.Buffer:
-        self._buffer_names[name] += 1
-        count = self._buffer_names[name]
-        buffer = ir.Buffer(Type.OUT, name if count == 1 else f"{name}_{count}", self.instruction_set.padded(size))
+        buffer = ir.Buffer(Type.OUT, self._buffer_names.unique(name), self.instruction_set.padded(size))
         if cleared:
             self.call(vectors.clear, buffer.size, buffer)
         return buffer
@@ -87,22 +85,17 @@ class Builder:
         with self._inside(loop, loop.body):
             yield counter
 
-    @contextmanager
-    def when_given(self, pointer: Expression | None) -> Iterator[None]:
-        """The block runs unless the caller passed NULL for `pointer`. Without a pointer it always runs."""
-        if pointer is None:
-            yield
-            return
-        branch = ir.If(ir.Apply(Type.BOOL, "given", (pointer,)), [], [])
-        with self._inside(branch, branch.body):
-            yield
+    def when(self, rule: Rule, *arguments: object) -> AbstractContextManager[None]:
+        return self._branch(self._translator.call(rule, *arguments))
 
-    @contextmanager
-    def otherwise(self) -> Iterator[None]:
+    def when_given(self, pointer: Expression | None) -> AbstractContextManager[None]:
+        """The block runs unless the caller passed NULL for `pointer`. Without a pointer it always runs."""
+        return self._branch(ir.Apply(Type.BOOL, "given", (pointer,))) if pointer else nullcontext()
+
+    def otherwise(self) -> AbstractContextManager[None]:
         branch = self._statements.pop()
         assert isinstance(branch, ir.If)
-        with self._inside(branch, branch.otherwise):
-            yield
+        return self._inside(branch, branch.otherwise)
 
     def entry_point(self, name: str, parameters: list[ir.Variable]) -> ir.Function:
         """Everything since the last entry point, as a function that returns the status."""
@@ -111,8 +104,12 @@ class Builder:
             mode = ir.Variable(Type.INT, "float_mode")
             body.insert(0, ir.Declare(mode, self._translator.call(language.flush_denormals)))
             body.append(ir.Do(self._translator.call(language.restore_denormals, mode)))
-        self._statements, self._buffer_names = [], Counter()
+        self._statements, self._buffer_names = [], ir.Names()
         return ir.Function(name, "", parameters, body, [STATUS], memory.allocate(body))
+
+    def _branch(self, condition: Expression) -> AbstractContextManager[None]:
+        branch = ir.If(condition, [], [])
+        return self._inside(branch, branch.body)
 
     @contextmanager
     def _inside(self, statement: ir.Statement, body: list[ir.Statement]) -> Iterator[None]:

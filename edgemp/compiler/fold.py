@@ -30,8 +30,6 @@ def fold_scalings(network: Network) -> Network:
 
 def _into_source(scale: Scale, source_is_shared: bool) -> Node:
     dense = scale.source
-    if (scale.scale == 1).all() and not scale.shift.any():
-        return dense
     if not isinstance(dense, Dense) or source_is_shared:
         return scale
     factors = scale.scale.astype(np.float64)

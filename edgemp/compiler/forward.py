@@ -22,6 +22,8 @@ class Signal:
 
     mean: Expression
     variance: Expression | None = None
+    odds: float | None = None
+    """If the variance is known to be this multiple of the mean's square."""
 
 
 @dataclass
@@ -57,7 +59,9 @@ class Forward:
         match node:
             case Dense():
                 y = self._new(node, x.variance is not None)
-                products.multiply(self.builder, node, self.rows, Pair(x.mean, x.variance), Pair(y.mean, y.variance))
+                products.multiply(
+                    self.builder, node, self.rows, Pair(x.mean, x.variance, x.odds), Pair(y.mean, y.variance)
+                )
                 return y
             case Scale():
                 shift = self.parameter(node, "shift") if node.shift.any() else None
@@ -102,7 +106,7 @@ class Forward:
         keeps = keeps and self.keeps
         saves = self._save(node, "noise", keeps), self._save(node, "skews", keeps and node in self.curved)
         self.builder.call(forward.dropout_moments, self._count(node), node.rate, x.mean, x.variance, variance, *saves)
-        return Signal(x.mean, variance)
+        return Signal(x.mean, variance, None if x.variance else node.rate / (1 - node.rate))
 
     def _activate(self, node: Activation, x: Signal) -> Signal:
         y, curve = self._new(node, x.variance is not None), curve_of(node.kind, node.parameters)

@@ -14,14 +14,15 @@ from edgemp.compiler.plan import Planner
 from edgemp.compiler.print_c import LINE_LENGTH, CPrinter, float_literal
 from edgemp.methods import Method
 from edgemp.network import Activation, Dropout, Node
+from edgemp.rules import dense
 from edgemp.status import Status
 
 _SELFTEST_ROWS = 4
 _LONGEST_PREFIX = 64
 # A header with one of these names would hide a system header from the whole project.
 _SYSTEM_HEADERS = (
-    "alloca arduino assert complex ctype endian errno features fenv float inttypes limits locale malloc math memory"
-    " sched signal stdarg stdbool stddef stdint stdio stdlib string strings time unistd wchar"
+    "alloca arduino assert atomic complex ctype endian errno features fenv float inttypes limits locale malloc math"
+    " memory sched signal stdarg stdbool stddef stdint stdio stdlib string strings time unistd wchar"
 )
 
 
@@ -43,9 +44,10 @@ def c_name(name: str) -> str:
 
 def render_header(bundle: Bundle, method: Method, instruction_set: str, prefix: str | None = None) -> Header:
     isa, prefix = INSTRUCTION_SETS[instruction_set], c_name(prefix or bundle.name)
-    planner, printer = Planner(bundle, method, isa), CPrinter(prefix, isa.lanes)
+    planner, printer = Planner(bundle, method, isa), CPrinter(prefix, isa)
     predict, linearize = entries = [planner.predict(), planner.linearize()]
-    rules = [printer.rule(function) for function in ir.with_callees(entries) if function not in entries]
+    called = [function for function in ir.with_callees(entries) if function not in entries]
+    rules = [printer.rule(function) for function in called if function.name != dense.load_burst.__name__]
     bodies = {"predict": printer.entry_body(predict), "linearize": printer.entry_body(linearize)}
     floats = memory.workspace_size(entries)
     text = templates.render(
@@ -63,7 +65,7 @@ def render_header(bundle: Bundle, method: Method, instruction_set: str, prefix: 
         conformal_factors=_conformal_factors(bundle, method),
         rules=rules,
         bodies=bodies,
-        used=printer.primitives | {"is_finite"},
+        used=printer.primitives | {function.name for function in called},
         **_selftest(bundle, method),
     )
     workspace_bytes = 4 * isa.padded(floats + 2 * bundle.outputs)

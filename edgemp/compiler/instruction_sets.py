@@ -1,7 +1,11 @@
 """What the compiler needs to know about each kind of processor."""
 
+import platform
 from dataclasses import dataclass
 from functools import cache
+
+CACHE_LINE = 16
+"""In floats."""
 
 
 @dataclass(frozen=True)
@@ -13,6 +17,8 @@ class InstructionSet:
     microcontroller: bool = False
     """One instruction at a time and no cache to speak of, so weights are stored once, and loops cost their length."""
     x86: bool = False
+    scalar_operands: bool = False
+    """Whether a multiply-add can take one factor from a core register."""
 
     @property
     def batch_rows(self) -> int:
@@ -27,7 +33,7 @@ INSTRUCTION_SETS = {
     each.name: each
     for each in (
         InstructionSet("scalar", lanes=1, registers=30, microcontroller=True),
-        InstructionSet("helium", lanes=4, registers=8, microcontroller=True),
+        InstructionSet("helium", lanes=4, registers=8, microcontroller=True, scalar_operands=True),
         InstructionSet("vector128", lanes=4, registers=15),
         InstructionSet("neon", lanes=4, registers=30),
         InstructionSet("avx2", lanes=8, registers=16, x86=True),
@@ -39,10 +45,12 @@ INSTRUCTION_SETS = {
 @cache
 def host_instruction_set() -> InstructionSet:
     """The widest set that Numba will compile for here. NUMBA_CPU_FEATURES narrows it."""
+    if platform.machine().lower() in ("aarch64", "arm64"):
+        return INSTRUCTION_SETS["neon"]
     from numba.core import codegen, config
 
     features = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
-    for name, needs in (("avx512", {"+avx512f"}), ("avx2", {"+avx2", "+fma"}), ("neon", {"+neon"})):
+    for name, needs in (("avx512", {"+avx512f"}), ("avx2", {"+avx2", "+fma"})):
         if needs <= set(features.split(",")):
             return INSTRUCTION_SETS[name]
     return INSTRUCTION_SETS["vector128"]

@@ -1,5 +1,6 @@
 """The small typed language that rules are translated into, and that both printers read."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -31,6 +32,7 @@ class Expression:
 @dataclass(frozen=True, eq=False)
 class Literal(Expression):
     value: float
+    """A `Status` keeps its type, so that C can name it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,6 +126,17 @@ class Function:
     def expressions(self) -> Iterator[Expression]:
         for part in (*self.body, *self.results):
             yield from walk(part)
+
+
+class Names:
+    """Numbers a name from its second use on."""
+
+    def __init__(self) -> None:
+        self._uses: Counter[str] = Counter()
+
+    def unique(self, name: str) -> str:
+        self._uses[name] += 1
+        return name if self._uses[name] == 1 else f"{name}_{self._uses[name]}"
 
 
 def walk(part: Statement | Expression | None) -> Iterator[Expression]:

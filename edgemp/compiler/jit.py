@@ -59,6 +59,16 @@ def jit(template: Callable[..., Any], signature: Any, constants: dict[str, objec
     return dispatcher
 
 
+@intrinsic  # type: ignore[untyped-decorator]
+def claim(_: Any, counter: Any, amount: Any) -> Any:
+    """claim(counter, amount) adds to counter[0] atomically, and returns what it held before."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.atomic_rmw("add", _pointer(context, builder, counter, arguments[0]), arguments[1], "monotonic")
+
+    return types.int64(counter, types.int64), generate
+
+
 def cache_folder() -> Path:
     home = os.environ.get("XDG_CACHE_HOME") or Path("~/.cache").expanduser()
     return Path(os.environ.get("EDGEMP_CACHE_DIR") or Path(home, "edgemp"))

@@ -11,14 +11,14 @@ from numba import types
 from edgemp.arrays import Float32
 from edgemp.bundle import Bundle
 from edgemp.compiler import ir, memory
-from edgemp.compiler.instruction_sets import InstructionSet
-from edgemp.compiler.jit import Native, jit
+from edgemp.compiler.instruction_sets import CACHE_LINE, InstructionSet
+from edgemp.compiler.jit import Native, claim, jit
 from edgemp.compiler.plan import Planner
 from edgemp.compiler.print_llvm import module_text
 from edgemp.errors import EdgempError
 from edgemp.methods import Method
 
-_CACHE_LINE = 16  # floats
+_CLAIMED_MULTIPLY_ADDS = 100_000  # enough work that threads seldom contend for the counter
 
 
 class Kernels:
@@ -31,13 +31,15 @@ class Kernels:
         # The first weight is a stamp, so that a function never runs on weights that were packed for another.
         self.weights[0] = stamp = zlib.crc32(repr(code).encode()) % 2**24
         self._sizes = {"D": bundle.inputs, "K": bundle.outputs, "STAMP": stamp, "WEIGHTS": len(self.weights)}
-        self._sizes |= {"WORKSPACE": memory.workspace_size(entries), "ROWS": instruction_set.batch_rows if block else 1}
+        rows = instruction_set.batch_rows if block else 1
+        blocks = 1 + _CLAIMED_MULTIPLY_ADDS // (rows * bundle.network.multiply_adds + 1000)
+        self._sizes |= {"WORKSPACE": memory.workspace_size(entries), "ROWS": rows, "CLAIM": rows * blocks}
 
         self.predict = self._jit(_predict, (_in(1), _out(1), _out(1)), PREDICT=predict)
         loaded = Native(predict.symbol)
-        parameters = _in(2), _out(2), _out(2), _STATUSES
+        parameters = _PROGRESS, _in(2), _out(2), _out(2), _STATUSES
         self.predict_rows = self._jit(_predict_rows, parameters, PREDICT=loaded, BLOCK=block[0] if block else loaded)
-        inputs = _in(2), types.Optional(_in(2)), types.Optional(_in(2))
+        inputs = _PROGRESS, _in(2), types.Optional(_in(2)), types.Optional(_in(2))
         results = _out(2), _out(3), types.Optional(_out(3)), _STATUSES
         self.linearize_rows = self._jit(_linearize_rows, inputs + results, LINEARIZE=self._linearize)
 
@@ -56,8 +58,8 @@ class Kernels:
 
 def _packed(constants: list[ir.Constant]) -> tuple[Float32, dict[ir.Constant, int]]:
     """One array with each constant at the start of a cache line, and the first line left free."""
-    lines = (-(-constant.values.size // _CACHE_LINE) * _CACHE_LINE for constant in constants)
-    *starts, size = accumulate(lines, initial=_CACHE_LINE)
+    lines = (-(-constant.values.size // CACHE_LINE) * CACHE_LINE for constant in constants)
+    *starts, size = accumulate(lines, initial=CACHE_LINE)
     weights, positions = _aligned_zeros(size), dict(zip(constants, starts, strict=True))
     for constant, start in positions.items():
         weights[start : start + constant.values.size] = constant.values
@@ -65,8 +67,8 @@ def _packed(constants: list[ir.Constant]) -> tuple[Float32, dict[ir.Constant, in
 
 
 def _aligned_zeros(size: int) -> Float32:
-    spare = np.zeros(size + _CACHE_LINE, np.float32)
-    start = -spare.ctypes.data // 4 % _CACHE_LINE
+    spare = np.zeros(size + CACHE_LINE, np.float32)
+    start = -spare.ctypes.data // 4 % CACHE_LINE
     return spare[start : start + size]
 
 
@@ -78,10 +80,11 @@ def _out(dimensions: int) -> Any:
     return types.Array(types.float32, dimensions, "C")
 
 
+_PROGRESS = types.Array(types.int64, 1, "C")
 _STATUSES = types.Array(types.int32, 1, "C")
 
 # The functions below are templates. `jit` gives each copy its own values for these names.
-D = K = WEIGHTS = WORKSPACE = STAMP = ROWS = 0
+D = K = WEIGHTS = WORKSPACE = STAMP = ROWS = CLAIM = 0
 PREDICT: Any = None
 BLOCK: Any = None
 LINEARIZE: Any = None
@@ -107,20 +110,28 @@ def _linearize(
     return LINEARIZE((weights, workspace, x, None, noise, mean, covariance, jacobian))
 
 
+# Threads that share a batch each make the same call, and claim rows through `progress` until none are left.
+
+
 def _predict_rows(
-    weights: Float32, workspace: Float32, x: Float32, mean: Float32, variance: Float32, statuses: Any
+    weights: Float32, workspace: Float32, progress: Any, x: Float32, mean: Float32, variance: Float32, statuses: Any
 ) -> None:
     """`statuses` comes as zeros. A block with any other status is done again, row by row."""
-    for start in range(0, len(x), ROWS):
-        stop = min(start + ROWS, len(x))
-        if stop - start < ROWS or BLOCK((weights, workspace, x[start], mean[start], variance[start])):
-            for i in range(start, stop):
-                statuses[i] = PREDICT((weights, workspace, x[i], mean[i], variance[i]))
+    while True:
+        first = claim(progress, CLAIM)
+        if first >= len(x):
+            return
+        for start in range(first, min(first + CLAIM, len(x)), ROWS):
+            stop = min(start + ROWS, len(x))
+            if stop - start < ROWS or BLOCK((weights, workspace, x[start], mean[start], variance[start])):
+                for i in range(start, stop):
+                    statuses[i] = PREDICT((weights, workspace, x[i], mean[i], variance[i]))
 
 
 def _linearize_rows(
     weights: Float32,
     workspace: Float32,
+    progress: Any,
     x: Float32,
     input_variance: Any,
     input_covariance: Any,
@@ -129,7 +140,10 @@ def _linearize_rows(
     jacobian: Any,
     statuses: Any,
 ) -> None:
-    for i in range(len(x)):
+    while True:
+        i = claim(progress, 1)
+        if i >= len(x):
+            return
         variance = None if input_variance is None else input_variance[i]
         slopes = None if jacobian is None else jacobian[i]
         statuses[i] = LINEARIZE((weights, workspace, x[i], variance, input_covariance, mean[i], covariance[i], slopes))

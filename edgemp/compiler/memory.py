@@ -39,7 +39,7 @@ def _lives(body: list[ir.Statement]) -> dict[ir.Buffer, tuple[int, int]]:
                 visit(statement.body)
                 loops.append((now, next(clock)))
             elif isinstance(statement, ir.If):
-                visit(statement.body + statement.otherwise)
+                visit([ir.Do(statement.condition), *statement.body, *statement.otherwise])
             else:
                 for part in ir.walk(statement):
                     if isinstance(part, ir.Buffer):

@@ -47,8 +47,6 @@ def _sweep(
     noise, outputs = request.noise, network.output.width
     exact = not (request.full or request.jacobian) and diagonal_is_exact(network, noise is not None)
     corrects = method in ("adjoint", "skew") and not exact
-    if request.noise_apart and not corrects:
-        noise = None
     variance = noise.variance if noise else None
     if variance is None and request.jacobian:
         variance = builder.constant("zeros", np.zeros(network.input.width))
@@ -63,7 +61,7 @@ def _sweep(
     if corrects:
         spread = new_spread(builder, network, request.full)
         jacobian = Backward(forward, network, spread, request.full).run()
-        if noise and jacobian and not request.noise_apart:
+        if noise and jacobian:
             noise.add_to(builder, network, jacobian, request.full, spread)
         return Estimate(output.mean, spread, jacobian)
     jacobian = None

@@ -13,7 +13,7 @@ from edgemp.structure import SoftmaxHead
 
 
 def sample(builder: Builder, network: Network, heads: list[SoftmaxHead], method: Method, request: Request) -> Estimate:
-    noise = None if request.noise_apart else request.noise
+    noise = request.noise
     sites, output = network.every(Dropout), network.output
     noisy = structure.downstream(network, [network.input] if noise else sites or [output])
     rounds = -(-method.samples // builder.instruction_set.batch_rows)

@@ -1,6 +1,7 @@
 """Build typed expressions from a mixture of expressions and Python numbers."""
 
 from numbers import Integral, Real
+from typing import cast
 
 from edgemp.compiler.ir import POINTERS, VECTORS, Apply, Expression, Literal, Type
 
@@ -21,7 +22,7 @@ def convert(value: object, wanted: Type) -> Expression:
     if isinstance(value, Real):
         if wanted is Type.LANES:
             return convert(convert(value, Type.FLOAT), wanted)
-        return Literal(wanted, float(value) if wanted is Type.FLOAT else int(float(value)))
+        return Literal(wanted, float(value) if wanted is Type.FLOAT else cast(int, value))
     if isinstance(value, Expression):
         if value.type is wanted or (value.type, wanted) == (Type.OUT, Type.IN):
             return value

@@ -13,10 +13,10 @@ from edgemp.compiler.forward import Forward, Signal
 from edgemp.compiler.instruction_sets import InstructionSet
 from edgemp.compiler.ir import Expression, Type
 from edgemp.compiler.operators import offset
-from edgemp.compiler.request import Estimate, Request, SensorNoise
+from edgemp.compiler.request import Estimate, Request, SensorNoise, new_spread
 from edgemp.methods import Method
 from edgemp.network import Dropout
-from edgemp.rules import boundary
+from edgemp.rules import boundary, calibration
 
 X = ir.Variable(Type.IN, "x")
 INPUT_VARIANCE = ir.Variable(Type.IN, "input_variance")
@@ -71,7 +71,7 @@ class Planner:
         variances = result.variance or builder.rows(network.output, "variance", rows, cleared=True)
         with builder.repeat("row", rows) as index:
             estimate = Estimate(row(result.mean, index, stride), row(variances, index, stride))
-            self._calibrate(estimate, Request(X))
+            self._calibrate(estimate, full=False)
             targets = row(MEAN, index, outputs), row(VARIANCE, index, outputs)
             builder.check(boundary.deliver, outputs, False, estimate.mean, estimate.spread, *targets)
         return builder.entry_point("predict_block", [X, MEAN, VARIANCE])
@@ -85,7 +85,7 @@ class Planner:
             if self._calibration:
                 low = builder.constant("input_low", self._calibration.input_low)
                 high = builder.constant("input_high", self._calibration.input_high)
-                builder.check(boundary.guard_inputs, node.width, low, high, x)
+                builder.check(calibration.guard_inputs, node.width, low, high, x)
         return inputs
 
     def _read_noise(self, takes_variance: bool) -> SensorNoise:
@@ -105,12 +105,12 @@ class Planner:
     def _respond(self, request: Request, spread: Expression) -> None:
         builder, inputs, outputs = self._builder, self._network.input, self._network.output.width
         if not (self._plain or self._has_dropout or self._calibration):
-            noise = request.noise
-            builder.check(boundary.require_noise, inputs.width if noise else 0, noise.variance if noise else request.x)
+            builder.check(boundary.require_noise, inputs.width, request.noise.variance if request.noise else None)
         if self._calibration and request.noise:
-            request = replace(request, noise_apart=True, jacobian=True, jacobian_if=None)
-        estimate = self._estimate(request)
-        self._calibrate(estimate, request)
+            estimate = self._calibrated_with_noise(request, request.noise)
+        else:
+            estimate = self._estimate(request)
+            self._calibrate(estimate, request.full)
         builder.check(boundary.deliver, outputs, request.full, estimate.mean, estimate.spread, MEAN, spread)
         if spread is COVARIANCE:
             with builder.when_given(JACOBIAN):
@@ -119,8 +119,7 @@ class Planner:
 
     def _estimate(self, request: Request) -> Estimate:
         builder, network, heads, name = self._builder, self._network, self._heads, self._method.name
-        random = self._has_dropout or (request.noise and not request.noise_apart)
-        if name != "mc" or not random:
+        if name != "mc" or not (self._has_dropout or request.noise):
             return moments.estimate(builder, network, heads, name, request)
         estimate = monte_carlo.sample(builder, network, heads, self._method, request)
         if not request.jacobian:
@@ -129,19 +128,29 @@ class Planner:
             swept = moments.estimate(builder, network, heads, "diagonal", replace(request, jacobian_if=None))
         return replace(estimate, jacobian=swept.jacobian)
 
-    def _calibrate(self, estimate: Estimate, request: Request) -> None:
+    def _calibrated_with_noise(self, request: Request, noise: SensorNoise) -> Estimate:
+        """Only dropout's share is scaled, so a second estimate, without the noise, tells the two apart."""
+        builder, network, outputs, full = self._builder, self._network, self._network.output.width, request.full
+        estimate = self._estimate(replace(request, jacobian=True, jacobian_if=None))
+        sensors = new_spread(builder, network, full)
+        with builder.when(boundary.any_noise, network.input.width, noise.variance):
+            quiet = self._estimate(Request(request.x, full=full))
+            assert estimate.jacobian is not None
+            noise.add_to(builder, network, estimate.jacobian, full, sensors)
+            builder.call(calibration.separate_sensors, outputs, full, quiet.spread, estimate.spread, sensors)
+        self._calibrate(estimate, full, sensors)
+        return estimate
+
+    def _calibrate(self, estimate: Estimate, full: bool, sensors: Expression | None = None) -> None:
         if self._calibration is None:
             return
         builder, fit, outputs = self._builder, self._calibration.fits[self._method.name], self._network.output.width
         scales = builder.constant("std_scale", np.sqrt(fit.variance_scale))
         noise = builder.constant("noise_variance", fit.noise_variance)
-        step = outputs + 1 if request.full else 1
-        builder.call(boundary.calibrate, outputs, scales, noise, request.full, estimate.spread)
+        step = outputs + 1 if full else 1
+        builder.call(calibration.calibrate, outputs, full, scales, noise, sensors, estimate.spread)
         for output, head in self._calibration.variance_heads:
-            builder.call(
-                boundary.add_variance_head, offset(estimate.mean, head), offset(estimate.spread, output * step)
-            )
-        if request.noise and estimate.jacobian:
-            request.noise.add_to(builder, self._network, estimate.jacobian, request.full, estimate.spread)
+            ends = offset(estimate.mean, head), offset(estimate.spread, output * step)
+            builder.call(calibration.add_variance_head, *ends)
         limits = builder.constant("variance_limit", fit.variance_limit)
-        builder.check(boundary.guard_variances, outputs, limits, step, estimate.spread)
+        builder.check(calibration.guard_variances, outputs, limits, step, estimate.spread)

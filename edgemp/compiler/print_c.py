@@ -6,13 +6,21 @@ import textwrap
 import numpy as np
 
 from edgemp.compiler import ir
+from edgemp.compiler.instruction_sets import InstructionSet
 from edgemp.compiler.ir import Type
+from edgemp.compiler.operators import COMPARISONS
+from edgemp.status import Status
 
 LINE_LENGTH = 120
 
-# Operands of the looser operators are always bracketed, as compilers' warnings ask.
-_PRECEDENCE = dict.fromkeys("*/%", 3) | dict.fromkeys("+-", 2)
-_PRECEDENCE |= dict.fromkeys(("<", "<=", ">", ">=", "==", "!=", "&", "|", "^", "<<", ">>", "&&", "||", "?"), 1)
+# Each operator's precedence, and the least that its left and right operands need to go without brackets. Prefixes
+# have 4, and names and calls 5. Operands of bitwise and logical operators get the brackets that warnings ask for.
+_PRECEDENCE = {
+    **dict.fromkeys(("*", "/", "%"), (3, 3, 4)),
+    **dict.fromkeys(("+", "-"), (2, 2, 3)),
+    **dict.fromkeys(COMPARISONS, (1, 2, 2)),
+    **dict.fromkeys(("&", "|", "^", "<<", ">>", "&&", "||"), (1, 3, 3)),
+}
 _PREFIXES = {"negate": "-", "not": "!", "int": "(int)", "float": "(float)"}
 
 
@@ -28,8 +36,9 @@ def comment(text: str) -> str:
 
 
 class CPrinter:
-    def __init__(self, prefix: str, lanes: int) -> None:
-        self._prefix, self._scalar = prefix, lanes == 1
+    def __init__(self, prefix: str, instruction_set: InstructionSet) -> None:
+        self._prefix, self._scalar = prefix, instruction_set.lanes == 1
+        self._scalar_operands = instruction_set.scalar_operands
         self.primitives: set[str] = set()
         """Those that the printed code calls."""
 
@@ -37,8 +46,10 @@ class CPrinter:
         parameters = [self._declaration(parameter) for parameter in function.parameters]
         ending = [f"return {self._expression(result)};" for result in function.results]
         if len(function.results) > 1:
-            parameters += [f"{self._type(result.type)}*out{i}" for i, result in enumerate(function.results)]
-            ending = [f"*out{i} = {self._expression(result)};" for i, result in enumerate(function.results)]
+            names = ir.Names()
+            outs = {f"*{names.unique(getattr(each, 'name', 'result'))}_out": each for each in function.results}
+            parameters += [self._type(result.type) + out for out, result in outs.items()]
+            ending = [f"{out} = {self._expression(result)};" for out, result in outs.items()]
         head = f"{self._prefix.upper()}_FUNCTION {self._type(function.type)}{self._prefix}_{function.name}"
         lines = [f"{head}({', '.join(parameters)})", "{", *_indented([*self._block(function.body), *ending]), "}"]
         return "\n".join(([comment(function.comment)] if function.comment else []) + _wrapped(lines))
@@ -78,6 +89,8 @@ class CPrinter:
         match statement:
             case ir.Declare(variable, value):
                 return [f"{self._declaration(variable)}{f' = {spell(value)}' if value else ''};"]
+            case ir.Assign(variable, ir.Apply(_, "+" | "*" | "|" as operator, (left, right))) if left is variable:
+                return [f"{variable.name} {operator}= {spell(right)};"]
             case ir.Assign(variable, value):
                 return [f"{variable.name} = {spell(value)};"]
             case ir.Do(effect):
@@ -102,8 +115,11 @@ class CPrinter:
             case ir.Literal(Type.BITS, value):
                 text = f"{int(value)}u" if value < 256 else f"0x{int(value):08X}u"
                 return text if self._scalar else self._primitive("splat_bits", [text]), 5
+            case ir.Literal(_, Status() as bits):
+                names = [f"{self._prefix.upper()}_{bit.name}" for bit in Status if bit in bits]
+                return " | ".join(names), 5 if len(names) == 1 else 1
             case ir.Literal(_, value):
-                return str(value), 4
+                return str(int(value)), 4
             case ir.Variable(_, name):
                 return name, 5
             case ir.Buffer(_, name):
@@ -132,16 +148,18 @@ class CPrinter:
                 return f"{spell(pointer, 5)}[{spell(index)}] = {spell(value)}", 0
             case "given", (pointer,):
                 return self._spelling(pointer)
+            case "fma", (a, ir.Apply(_, "splat", (ir.Variable() as b,)), c) if self._scalar_operands:
+                return self._primitive("fma_scalar", [spell(a), spell(b), spell(c)]), 5
+            case "<" | ">", (a, b) if a.type is Type.LANES and not self._scalar:
+                larger, smaller = (a, b) if operation == ">" else (b, a)
+                return self._primitive("greater", [spell(larger), spell(smaller)]), 5
             case "?", (condition, a, b):
                 return f"{spell(condition, 1)} ? {spell(a, 2)} : {spell(b, 2)}", 0
             case _, (operand,) if operation in _PREFIXES:
                 return _PREFIXES[operation] + spell(operand, 5), 4
             case _, (left, right) if operation in _PRECEDENCE:
-                level = _PRECEDENCE[operation]
-                contexts = (
-                    (level, level + 1) if level > 1 else (2, 2) if operation[0] in "=!" or operation in "<>" else (3, 3)
-                )
-                return f"{spell(left, contexts[0])} {operation} {spell(right, contexts[1])}", level
+                level, left_needs, right_needs = _PRECEDENCE[operation]
+                return f"{spell(left, left_needs)} {operation} {spell(right, right_needs)}", level
         return self._primitive(operation, [spell(argument) for argument in arguments]), 5
 
     def _primitive(self, name: str, arguments: list[str]) -> str:

@@ -30,6 +30,7 @@ _PRIMITIVES = {
     "write": _ADDRESS + "store float {2}, ptr {t}",
     "load": _ADDRESS + "{r} = load {L}, ptr {t}, align 4",
     "store": _ADDRESS + "store {L} {2}, ptr {t}, align 4",
+    "prefetch": _ADDRESS.replace("inbounds ", "") + "call void @llvm.prefetch.p0(ptr {t}, i32 0, i32 3, i32 1)",
     "offset": "{r} = getelementptr inbounds float, ptr {0}, i32 {1}",
     "given": "{r} = icmp ne ptr {0}, null",
     "not": "{r} = xor i1 {0}, true",
@@ -66,12 +67,15 @@ declare float @llvm.vector.reduce.fadd.v{n}f32(float, {L})
 declare {L} @llvm.fabs.v{n}f32({L})
 declare {L} @llvm.sqrt.v{n}f32({L})
 declare {L} @llvm.fmuladd.v{n}f32({L}, {L}, {L})
+declare void @llvm.prefetch.p0(ptr, i32, i32, i32)
 declare void @llvm.x86.sse.stmxcsr(ptr)
 declare void @llvm.x86.sse.ldmxcsr(ptr)
 !0 = distinct !{{!0, !1, !2}}
 !1 = !{{!"llvm.loop.unroll.disable"}}
 !2 = !{{!"llvm.loop.vectorize.enable", i1 false}}
 """
+
+_MOST_INLINED_CALLS = 48  # beyond this, inlining makes compile time grow faster than the network
 
 SYMBOL = "ENTRY_POINT"
 """Stands for the entry point's name, which is chosen later from the text's hash."""
@@ -81,7 +85,16 @@ def module_text(entry: ir.Function, lanes: int, positions: dict[ir.Constant, int
     """A module whose one public function takes the weights, the workspace and then the entry point's parameters."""
     vectors = {"L": f"<{lanes} x float>", "B": f"<{lanes} x i32>", "M": f"<{lanes} x i1>", "n": str(lanes)}
     vectors["indices"] = ", ".join(f"i32 {lane}" for lane in range(lanes))
-    functions = [_Function(each, vectors, positions).text(each is entry) for each in ir.with_callees([entry])]
+    is_long = sum(isinstance(part, ir.Call) for part in entry.expressions()) > _MOST_INLINED_CALLS
+
+    def attributes(function: ir.Function) -> str:
+        if all(parameter.type not in ir.POINTERS for parameter in function.parameters):
+            return "alwaysinline"  # it works on registers alone
+        return "noinline" if function is entry or is_long else ""
+
+    functions = [
+        _Function(each, vectors, positions).text(each is entry, attributes(each)) for each in ir.with_callees([entry])
+    ]
     return "\n".join([*functions, _DECLARATIONS.format(**vectors)])
 
 
@@ -96,7 +109,7 @@ class _Function:
         self._lines: list[str] = []
         self._numbers = count()
 
-    def text(self, is_entry: bool) -> str:
+    def text(self, is_entry: bool, attributes: str) -> str:
         function = self._function
         parameters = ["ptr %weights.base", "ptr %workspace.base"] if is_entry else []
         for variable in function.parameters:
@@ -110,9 +123,6 @@ class _Function:
         self._lines.append(f"ret {results[0] if len(results) == 1 else 'void'}")
         slots = [f"{slot} = alloca {self._types[variable.type]}" for variable, slot in self._slots.items()]
         head = f"weak_odr i32 @{SYMBOL}" if is_entry else f"internal {self._types[function.type]} @rule.{function.name}"
-        # Rules that work on registers alone must be inlined. Whether the others are is LLVM's choice.
-        on_registers = all(parameter.type not in ir.POINTERS for parameter in function.parameters)
-        attributes = "noinline" if is_entry else "alwaysinline" if on_registers else ""
         body = "\n  ".join(["%mode = alloca i32", *slots, *self._lines])
         return f"define {head}({', '.join(parameters)}) nounwind {attributes} {{\n  {body}\n}}"
 
@@ -166,9 +176,9 @@ class _Function:
             case ir.Literal(Type.FLOAT, value):
                 return "0x" + struct.pack(">d", np.float32(value)).hex().upper()
             case ir.Literal(Type.BITS, value):
-                return f"splat (i32 {value})"
+                return f"splat (i32 {int(value)})"
             case ir.Literal(_, value):
-                return str(value)
+                return str(int(value))
             case ir.Variable():
                 return self._emit(f"{{r}} = load {kind}, ptr {self._slot(expression)}")
             case ir.Buffer():

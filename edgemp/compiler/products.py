@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from edgemp.compiler.builder import Builder
-from edgemp.compiler.instruction_sets import InstructionSet
+from edgemp.compiler.instruction_sets import CACHE_LINE, InstructionSet
 from edgemp.compiler.ir import Constant, Expression
 from edgemp.compiler.operators import offset
 from edgemp.network import Dense
@@ -14,6 +14,8 @@ from edgemp.rules import vectors
 _MOST_TILE_ROWS = 6
 _FMA_LATENCY = 4
 _LOOP_INSTRUCTIONS = 3
+_PREFETCHED_WEIGHTS = 2**15  # layers this large come from beyond the first caches
+_PREFETCH_DISTANCE = 512
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,8 @@ class Pair:
 
     first: Expression
     second: Expression | None = None
+    odds: float | None = None
+    """If the second rows are known to be this multiple of the first's squares."""
 
 
 def multiply(builder: Builder, layer: Dense, rows: int, x: Pair, y: Pair, *, backward: bool = False) -> None:
@@ -35,12 +39,32 @@ def multiply(builder: Builder, layer: Dense, rows: int, x: Pair, y: Pair, *, bac
         for target in filter(None, (y.first, y.second)):
             builder.call(vectors.clear, rows * y_stride, target)
     bias = builder.constant(f"{builder.label(layer)}_bias", layer.bias) if not backward and layer.bias.any() else None
-    tile_rows, tile_columns = _best_tile(isa, rows, columns, 1 if x.second is None else 2)
+    streams_from_far = isa.x86 and rows == 1 and layer.weight.size >= _PREFETCHED_WEIGHTS
+    tile_rows, tile_columns = _best_tile(isa, dot, rows, columns, 1 if x.second is None else 2)
     for first_column, width, panels in _runs(columns, tile_columns):
-        weights, strides = _weights(builder, layer, backward, dot, first_column, width, panels)
+        weights, (panel_stride, step_stride, column_stride) = _weights(
+            builder, layer, backward, dot, first_column, width, panels
+        )
+        lines = range(_PREFETCH_DISTANCE, _PREFETCH_DISTANCE + step_stride, CACHE_LINE)
         start = first_column * (1 if dot else isa.lanes)
         for first_row, height, groups in _runs(rows, tile_rows):
-            tiling = rules.Tiling(height, width, groups, panels, steps, dot, strides, x_stride, y_stride)
+            tiling = rules.Tiling(
+                rows=height,
+                columns=width,
+                groups=groups,
+                panels=panels,
+                steps=steps,
+                dot=dot,
+                panel_stride=panel_stride,
+                step_stride=step_stride,
+                column_stride=column_stride,
+                x_stride=x_stride,
+                y_stride=y_stride,
+                burst=_bursts(isa, dot, width),
+                odds=x.odds if isa.x86 and rows == 1 else None,  # where adds have execution units of their own
+                prefetches=tuple(lines) if streams_from_far else (),
+                label=f"{inputs}_to_{outputs}",
+            )
             x_at, y_at = first_row * x_stride, first_row * y_stride + start
             first = offset(x.first, x_at), offset(y.first, y_at)
             second = x.second and offset(x.second, x_at), y.second and offset(y.second, y_at)
@@ -82,15 +106,20 @@ def _runs(count: int, tile: int) -> list[tuple[int, int, int]]:
     return [(0, tile, repeats), (count - rest, rest, 1)] if rest else [(0, tile, repeats)]
 
 
+def _bursts(isa: InstructionSet, dot: bool, width: int) -> bool:
+    return isa.lanes == 1 and not dot and width == rules.BURST
+
+
 @cache
-def _best_tile(isa: InstructionSet, rows: int, columns: int, powers: int) -> tuple[int, int]:
+def _best_tile(isa: InstructionSet, dot: bool, rows: int, columns: int, powers: int) -> tuple[int, int]:
     def registers(height: int, width: int) -> int:
-        if height == 1:
-            return powers * width + powers + 1
-        return powers * height * width + width + 1
+        sums, operand = powers * height * width, 0 if isa.scalar_operands and not dot else 1
+        streams = height == 1 and isa.lanes > 1  # on scalar cores, compilers fetch a whole step's weights at once
+        return sums + (1 + powers * operand if streams else width + operand)
 
     def step_cost(height: int, width: int) -> float:
-        arithmetic, loads = width * (powers * height + powers - 1), width + powers * height
+        arithmetic, loads = width * (powers * height + powers - 1), powers * height
+        loads += 1 if _bursts(isa, dot, width) else width
         if isa.microcontroller:
             return arithmetic + loads + _LOOP_INSTRUCTIONS
         # Two of each issue per cycle. The small term prefers fewer instructions in all.

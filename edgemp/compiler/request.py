@@ -46,8 +46,6 @@ class SensorNoise:
 class Request:
     x: Expression
     noise: SensorNoise | None = None
-    noise_apart: bool = False
-    """Whether the noise's own share, J S J.T, is left out for the entry point to add."""
     full: bool = False
     """Whether the spread is a covariance matrix, not a vector of variances."""
     jacobian: bool = False

@@ -65,7 +65,7 @@ class Translator:
     def __init__(self, lanes: int) -> None:
         self.lanes = lanes
         self._functions: dict[object, tuple[ir.Function, list[str]]] = {}
-        self._names: Counter[str] = Counter()
+        self._names = ir.Names()
 
     def call(self, rule: Rule, *arguments: object) -> Expression:
         parameters, result = _signature(rule)
@@ -88,10 +88,8 @@ class Translator:
         variables = {name: ir.Variable(kind, name) for name, kind in kinds.items() if kind and name not in known}
         body = _Body(self, rule, known | variables)
         statements = body.block(_syntax(rule).body)
-        self._names[rule.__name__] += 1
-        count = self._names[rule.__name__]
-        name = rule.__name__ if count == 1 else f"{rule.__name__}_{count}"
-        function = ir.Function(name, inspect.getdoc(rule) or "", [], statements, body.results)
+        name = "_".join([rule.__name__, *(value.label for value in known.values() if hasattr(value, "label"))])
+        function = ir.Function(self._names.unique(name), inspect.getdoc(rule) or "", [], statements, body.results)
         read = set(function.expressions())
         used = [variable for variable in variables.values() if variable in read]
         return replace(function, parameters=used), [variable.name for variable in used]
@@ -102,6 +100,12 @@ def _syntax(rule: Rule) -> ast.FunctionDef:
     definition = ast.parse(inspect.getsource(rule)).body[0]
     assert isinstance(definition, ast.FunctionDef)
     return definition
+
+
+@cache
+def _assignments(rule: Rule) -> Counter[str]:
+    names = (node for node in ast.walk(_syntax(rule)) if isinstance(node, ast.Name))
+    return Counter(name.id for name in names if isinstance(name.ctx, ast.Store))
 
 
 @cache
@@ -141,10 +145,11 @@ class _Body:
                 case ast.Expr(ast.Constant()):
                     pass  # the docstring
                 case ast.Expr(value):
-                    self._statements.append(ir.Do(self._value(value)))
+                    if effect := self._value(value):
+                        self._statements.append(ir.Do(effect))
                 case ast.Assign([ast.Tuple(targets)], value):
-                    self._unpack(targets, self._value(value))
-                case ast.Assign([target], value):
+                    self._unpack([ast.unparse(target) for target in targets], self._value(value))
+                case ast.Assign([target], value) | ast.AnnAssign(target, _, value):
                     self._assign(target, self._value(value))
                 case ast.AugAssign(target, op, value):
                     self._assign(target, _operate(op, self._value(target), self._value(value)))
@@ -158,19 +163,20 @@ class _Body:
                 case _:
                     raise self._unsupported(node)
 
-    def _unpack(self, targets: list[ast.expr], call: ir.Call) -> None:
+    def _unpack(self, names: list[str], call: ir.Call) -> list[ir.Variable]:
         variables = []
-        for target, result in zip(targets, call.function.results, strict=True):
-            name = ast.unparse(target)
+        for name, result in zip(names, call.function.results, strict=True):
             if name not in self._scope:
                 self._scope[name] = ir.Variable(result.type, "unused" if name == "_" else name)
                 self._statements.append(ir.Declare(self._scope[name], None))
             variables.append(self._scope[name])
         self._statements.append(ir.Do(replace(call, results=tuple(variables))))
+        return variables
 
     def _assign(self, target: ast.expr, value: Any) -> None:
         if isinstance(target, ast.Name) and target.id not in self._scope:
-            self._scope[target.id] = self._declare(target.id, value)
+            fixed = isinstance(value, int) and _assignments(self._rule)[target.id] == 1
+            self._scope[target.id] = value if fixed else self._declare(target.id, value)
         elif isinstance(target, ast.Subscript) and isinstance(pointer := self._value(target.value), Expression):
             arguments = convert(pointer, Type.OUT), convert(self._value(target.slice), Type.INT)
             self._statements.append(ir.Do(ir.Apply(Type.VOID, "write", (*arguments, convert(value, Type.FLOAT)))))
@@ -180,6 +186,8 @@ class _Body:
     def _declare(self, name: str, value: Any) -> Any:
         if isinstance(value, list):
             return [self._declare(f"{name}_{index}", element) for index, element in enumerate(value)]
+        if isinstance(value, ir.Call) and value.type is Type.VOID:
+            return self._unpack([f"{name}_{index}" for index in range(len(value.function.results))], value)
         variable = ir.Variable(operators.type_of(value), name)
         self._statements.append(ir.Declare(variable, operators.expression(value)))
         return variable
@@ -273,6 +281,11 @@ class _Body:
             return self._translator.lanes
         if function is language.unrolled:
             return range(*arguments)
+        if function in language.INLINED:
+            names = (parameter.arg for parameter in _syntax(function).args.args)
+            body = _Body(self._translator, function, dict(zip(names, arguments, strict=True)))
+            self._statements += body.block(_syntax(function).body)
+            return body.results[0] if body.results else None
         if inspect.isfunction(function):
             return self._translator.call(function, *arguments)
         if function in (int, float) and isinstance(arguments[0], Expression):

@@ -49,11 +49,14 @@ def _expected(bundle: Bundle, x: Float64, method: Method, noise: Float64) -> Exp
     plain = method.name == "plain"
     network = structure.without_dropout(bundle.network) if plain else bundle.network
     calibration = None if plain else bundle.calibration
-    mean, covariance, jacobian = _moments(network, method, x, noise, noise_apart=calibration is not None)
+    mean, covariance, jacobian = _moments(network, method, x, noise)
     status, room = np.zeros(len(x), np.int64), rounding_room(network, x, np.broadcast_to(np.diag(noise), x.shape))
     raw_std, std_room = np.sqrt(np.diagonal(covariance, axis1=1, axis2=2)), room
     if calibration:
-        covariance = _calibrated(calibration, method, mean, covariance) + jacobian @ noise @ jacobian.swapaxes(1, 2)
+        quiet = _moments(network, method, x, 0 * noise).covariance if noise.any() else covariance
+        linear = jacobian @ noise @ jacobian.swapaxes(1, 2)
+        sensors = linear + np.maximum(covariance - quiet - linear, 0) * np.eye(bundle.outputs)
+        covariance = _calibrated(calibration, method, mean, quiet) + sensors
         std_room = room * np.maximum(1, np.sqrt(calibration.fits[method.name].variance_scale))
     variance = np.diagonal(covariance, axis1=1, axis2=2)
     tolerances = room + MEAN_SHARE * raw_std, std_room + STD_SHARE * np.sqrt(variance)
@@ -68,17 +71,14 @@ def _expected(bundle: Bundle, x: Float64, method: Method, noise: Float64) -> Exp
     return Expected(mean, covariance, jacobian, status, *map(np.nan_to_num, tolerances))
 
 
-def _moments(network: Network, method: Method, x: Float64, noise: Float64, noise_apart: bool) -> Moments:
-    """With `noise_apart`, the covariance leaves out the sensor noise's own share."""
+def _moments(network: Network, method: Method, x: Float64, noise: Float64) -> Moments:
     corrects = method.name in ("adjoint", "skew")
-    if noise_apart and not corrects:
-        noise = np.zeros_like(noise)
     logits, heads = structure.split_softmax(network)
     logits, v = structure.dropout_after_activations(logits), np.broadcast_to(np.diag(noise), x.shape)
 
     def sweep(masks: dict[Node, Float64]) -> Moments:
         result = Sweep(logits, method.name if corrects else "diagonal", x, v, masks).moments()
-        if corrects and not noise_apart:
+        if corrects:
             result.covariance[:] += result.jacobian @ noise @ result.jacobian.swapaxes(1, 2)
         return result
 

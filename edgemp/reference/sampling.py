@@ -33,8 +33,7 @@ def apply(node: Node, x: Float64, *others: Float64) -> Float64:
             return node(x)
         case LayerNorm():
             centred = x - x.mean(-1, keepdims=True)
-            spread: Float64 = np.sqrt(x.var(-1, keepdims=True) + node.epsilon)
-            return centred / spread * node.gain + node.shift
+            return np.asarray(centred / np.sqrt(x.var(-1, keepdims=True) + node.epsilon) * node.gain + node.shift)
         case Add():
             return x + others[0]
         case Concat():

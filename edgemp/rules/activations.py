@@ -17,6 +17,7 @@ class Curve:
     value: Callable[..., Lanes]
     moments: Callable[..., piecewise.Moments]
     arguments: tuple[object, ...]
+    label: str
 
 
 _CLOSED_FORM: dict[str, tuple[Callable[..., Lanes], Callable[..., piecewise.Moments]]] = {
@@ -40,5 +41,5 @@ _SMOOTH = {
 
 def curve_of(kind: str, parameters: tuple[float, ...]) -> Curve:
     if kind in _SMOOTH:
-        return Curve(smooth.smooth, smooth.smooth_moments, (_SMOOTH[kind],))
-    return Curve(*_CLOSED_FORM[kind], parameters)
+        return Curve(smooth.smooth, smooth.smooth_moments, (_SMOOTH[kind],), kind)
+    return Curve(*_CLOSED_FORM[kind], parameters, kind)

@@ -25,42 +25,20 @@ def read_noise(status: int, width: int, noise: In, step: int, variance: Out) -> 
     return status
 
 
-def require_noise(status: int, width: int, variance: In) -> int:
-    missing = int(Status.NO_UNCERTAINTY)
+def any_noise(width: int, variance: In) -> bool:
+    found = False
     for i in range(width):
         if variance[i] > 0.0:
-            missing = 0
-    return status | missing
+            found = True
+    return found
 
 
-def guard_inputs(status: int, width: int, low: In, high: In, x: In) -> int:
-    for i in range(width):
-        if x[i] < low[i] or x[i] > high[i]:
-            status |= Status.INPUT_OUT_OF_RANGE
+def require_noise(status: int, width: int, variance: In | None) -> int:
+    if variance is None:
+        status |= Status.NO_UNCERTAINTY
+    else:
+        status |= 0 if any_noise(width, variance) else Status.NO_UNCERTAINTY
     return status
-
-
-def guard_variances(status: int, outputs: int, limits: In, step: int, spread: In) -> int:
-    for i in range(outputs):
-        if spread[i * step] > limits[i]:
-            status |= Status.VARIANCE_HIGH
-    return status
-
-
-def calibrate(outputs: int, std_scales: In, noise: In, full: Const[bool], spread: Out) -> None:
-    """Scale dropout's share of the spread, and add the observation noise."""
-    for row in range(outputs):
-        if full:
-            for column in range(outputs):
-                spread[row * outputs + column] *= std_scales[row] * std_scales[column]
-            spread[row * outputs + row] += noise[row]
-        else:
-            spread[row] = spread[row] * (std_scales[row] * std_scales[row]) + noise[row]
-
-
-def add_variance_head(head: In, variance: Out) -> None:
-    if head[0] > 0.0:
-        variance[0] += head[0]
 
 
 def check_finite(status: int, count: int, values: In) -> int:

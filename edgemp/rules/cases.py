@@ -28,8 +28,8 @@ def mix_cases(
     """Average the cases' means, and add their scatter: about that average, or about the first case."""
     for i in vectors(stride):
         shift = splat(0.0)
-        for case in range(1, cases):
-            shift += (load(means, case * stride + i) - load(means, i)) * weights[case]
+        for each in range(1, cases):
+            shift += (load(means, each * stride + i) - load(means, i)) * weights[each]
         store(mean, i, load(means, i) + shift)
-    for case in range(cases):
-        add_outer(outputs, spread_weights[case], means + case * stride, mean if about_mean else means, full, spread)
+    for each in range(cases):
+        add_outer(outputs, spread_weights[each], means + each * stride, mean if about_mean else means, full, spread)

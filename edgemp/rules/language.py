@@ -61,6 +61,15 @@ class Out(Protocol):
     def __add__(self, offset: int) -> "Out": ...
 
 
+INLINED: set[object] = set()
+
+
+def inline(rule: _T) -> _T:
+    """Write a rule's body into its callers, with its arguments substituted. It may assign to a list's elements."""
+    INLINED.add(rule)
+    return rule
+
+
 def lane_count() -> int: ...
 
 
@@ -112,6 +121,10 @@ def to_lanes(bits: Bits) -> Lanes:
 
 def is_finite(x: float) -> bool:
     """Reads the exponent's bits, so that it survives -ffast-math."""
+
+
+def prefetch(source: In, index: int) -> None:
+    """Start to bring a cache line in. It may lie beyond the array."""
 
 
 def flush_denormals() -> int:

@@ -25,14 +25,16 @@ def relu(x: Lanes) -> Lanes:
 
 def relu_moments(m: Lanes, v: Lanes) -> Moments:
     """Worked from the side of 0 that holds less of the input, so that nothing cancels in float32."""
-    per_std = rsqrt(maximum(TINY, v))
+    per_std = rsqrt(v + TINY)
     t = minimum((absolute(m) + _OFF_THE_CORNER) * per_std, TAIL_CUTOFF)
     first = tail_moment(t, TAIL_MEAN)
     second = tail_moment(t, TAIL_SQUARE)
     tail = fma(t, first, second)
-    mean = fma(v * per_std, first, relu(m))
+    mean = fma(v * per_std, first, 0.5 * (m + absolute(m)))
     slope = select(m > 0.0, 1.0 - tail, tail)
-    return mean, slope, fma(t, tail, first) * per_std, v * (second - fma(first, first, tail * tail))
+    curvature = fma(t, tail, first) * per_std
+    residual = v * fma(-tail, tail, fma(-first, first, second))
+    return mean, slope, curvature, residual
 
 
 def leaky_relu(x: Lanes, leak: Const[float]) -> Lanes:
@@ -51,12 +53,12 @@ def clip(x: Lanes, low: Const[float], high: Const[float]) -> Lanes:
 def clip_moments(m: Lanes, v: Lanes, low: Const[float], high: Const[float]) -> Moments:
     """Two ReLUs, mirrored so that m lies below the middle and the far one stays a small correction."""
     mirrored = m > low / 2 + high / 2
-    near = select(mirrored, high - m, m - low)
-    far = select(mirrored, low - m, m - high)
-    near_mean, near_slope, near_curvature, near_residual = relu_moments(near, v)
-    far_mean, far_slope, far_curvature, far_residual = relu_moments(far, v)
-    near_excess = near_mean - relu(near)
-    shared = (1.0 - near_slope) * far_slope * v - (near_excess + relu(-near)) * far_mean
+    nearer = select(mirrored, high - m, m - low)
+    farther = select(mirrored, low - m, m - high)
+    near_mean, near_slope, near_curvature, near_residual = relu_moments(nearer, v)
+    far_mean, far_slope, far_curvature, far_residual = relu_moments(farther, v)
+    near_excess = near_mean - relu(nearer)
+    shared = (1.0 - near_slope) * far_slope * v - (near_excess + relu(-nearer)) * far_mean
     sign = select(mirrored, -1.0, 1.0)
     mean = fma(sign, near_excess - far_mean, clip(m, low, high))
     residual = maximum(0.0, near_residual + far_residual - 2.0 * shared)
@@ -81,7 +83,7 @@ def exp_below_zero(log_mean: Lanes, distance: Lanes, density: Lanes) -> Lanes:
 def elu_moments(m: Lanes, v: Lanes, alpha: Const[float]) -> Moments:
     """ELU is ReLU plus alpha times a dip, expm1(min(z, 0))."""
     ramp_mean, ramp_slope, ramp_curvature, ramp_residual = relu_moments(m, v)
-    per_std = rsqrt(maximum(TINY, v))
+    per_std = rsqrt(v + TINY)
     s = v * per_std
     t = minimum((absolute(m) + _OFF_THE_CORNER) * per_std, 15.0)
     u = select(m > 0.0, t, -t)

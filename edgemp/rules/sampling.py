@@ -16,7 +16,6 @@ from edgemp.rules.language import (
     fma,
     lane_indices,
     load,
-    maximum,
     rsqrt,
     select,
     splat,
@@ -86,7 +85,7 @@ def scatter_correlated(rows: int, width: int, stride: int, mean: In, factor: In,
 
 def scatter_independent(rows: int, stride: int, mean: In, variance: In, normals: In, points: Out) -> None:
     for i in vectors(stride):
-        std = load(variance, i) * rsqrt(maximum(TINY, load(variance, i)))
+        std = load(variance, i) * rsqrt(load(variance, i) + TINY)
         for row in range(rows):
             store(points, row * stride + i, fma(load(normals, row * stride + i), std, load(mean, i)))
 

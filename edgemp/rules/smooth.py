@@ -78,7 +78,7 @@ def smooth(x: Lanes, curve: Const[Smooth]) -> Lanes:
 
 def narrow_moments(m: Lanes, v: Lanes, curve: Const[Smooth]) -> Moments:
     """Expand f' in Hermite polynomials. Unlike differences of f, that does not cancel as v goes to 0."""
-    per_std = rsqrt(maximum(TINY, v))
+    per_std = rsqrt(v + TINY)
     s = v * per_std
     centre, centre_slope = curve.value_and_slope(m)
     lift = splat(0.0)

@@ -1,0 +1,47 @@
+"""Make a spread predictive, and guard the range that the calibration saw."""
+
+from edgemp.rules.language import Const, In, Out
+from edgemp.status import Status
+
+
+def separate_sensors(outputs: int, full: Const[bool], quiet: In, spread: Out, sensors: Out) -> None:
+    """Leave dropout's share in `spread`. `sensors` holds J S J.T, and gains the variance that this misses."""
+    step = outputs + 1 if full else 1
+    for i in range(outputs):
+        added = spread[i * step] - quiet[i * step]
+        sensors[i * step] = sensors[i * step] if sensors[i * step] > added else added
+    for i in range(outputs * outputs if full else outputs):
+        spread[i] = quiet[i]
+
+
+def calibrate(outputs: int, full: Const[bool], std_scales: In, noise: In, sensors: In | None, spread: Out) -> None:
+    """Scale dropout's share of the spread, and add the observation noise and the sensors' share."""
+    for row in range(outputs):
+        if full:
+            for column in range(outputs):
+                spread[row * outputs + column] *= std_scales[row] * std_scales[column]
+            spread[row * outputs + row] += noise[row]
+        else:
+            spread[row] = spread[row] * (std_scales[row] * std_scales[row]) + noise[row]
+    if sensors is not None:
+        for i in range(outputs * outputs if full else outputs):
+            spread[i] += sensors[i]
+
+
+def add_variance_head(head: In, variance: Out) -> None:
+    if head[0] > 0.0:
+        variance[0] += head[0]
+
+
+def guard_inputs(status: int, width: int, low: In, high: In, x: In) -> int:
+    for i in range(width):
+        if x[i] < low[i] or x[i] > high[i]:
+            status |= Status.INPUT_OUT_OF_RANGE
+    return status
+
+
+def guard_variances(status: int, outputs: int, limits: In, step: int, spread: In) -> int:
+    for i in range(outputs):
+        if spread[i * step] > limits[i]:
+            status |= Status.VARIANCE_HIGH
+    return status
