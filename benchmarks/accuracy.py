@@ -102,7 +102,7 @@ def draw_chart(bundle, rows, truth, path):
     for (method, samples), point in zip(settings, points, strict=True):
         axes.annotate(f"{samples:,}" if method == "mc" else method, point, xytext=(6, 4), textcoords="offset points")
     axes.set(xlabel="Latency, µs", ylabel="Median error of the std, %", title=f"{CHARTED} on the Kin8nm robot arm")
-    axes.margins(0.1)
+    axes.margins(0.13)
     axes.grid(alpha=0.3)
     axes.legend()
     figure.savefig(path, dpi=110)

@@ -24,6 +24,7 @@ Statuses = NDArray[np.int32]
 
 _UNUSABLE = int(Status.NOT_FINITE | Status.NO_UNCERTAINTY)
 _MAX_THREADS = 256
+_WORTH_A_THREAD = 2_000_000  # multiply-adds that take about as long as waking one
 _COVARIANCE_FLOATS = 2**22  # held at a time, when only their diagonals are wanted
 
 
@@ -48,6 +49,8 @@ class Predictor:
     def __init__(self, bundle: Bundle, method: Method, threads: int) -> None:
         self._bundle, self._method, self._threads = bundle, method, threads
         self._inputs, self._outputs = bundle.inputs, bundle.outputs
+        passes = method.samples if method.name == "mc" else 2
+        self._rows_per_thread = 1 + _WORTH_A_THREAD // (passes * bundle.network.multiply_adds + 100)
         self._kernels = Kernels(bundle, method, host_instruction_set())
         self.weights = self._kernels.weights
         """The first argument of `kernel` and `linearize_kernel`."""
@@ -168,7 +171,8 @@ class Predictor:
                 self._per_thread.workspace = self.new_workspace()
             kernel(self.weights, self._per_thread.workspace, progress, x, *arguments)
 
-        helpers = [_pool(os.getpid()).submit(work) for _ in range(min(self._threads, len(x)) - 1)]
+        threads = min(self._threads, len(x) // self._rows_per_thread)
+        helpers = [_pool(os.getpid()).submit(work) for _ in range(threads - 1)]
         work()
         for helper in helpers:
             if not helper.cancel():

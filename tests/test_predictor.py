@@ -2,6 +2,7 @@ import multiprocessing
 import pickle
 import subprocess
 import sys
+import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -16,6 +17,7 @@ from tests.networks import calibrated, mlp
 
 BUNDLE = mlp()
 ROWS = np.random.default_rng(0).normal(size=(101, 5)).astype(np.float32)
+MANY_ROWS = np.tile(ROWS, (500, 1))
 
 
 @pytest.fixture(scope="module")
@@ -28,12 +30,19 @@ def outputs():
 
 
 @pytest.mark.parametrize("method", ["skew", "diagonal", "plain"])
-@pytest.mark.parametrize("threads", [1, 3])
-def test_a_batch_equals_its_rows(method, threads):
-    predictor = edgemp.compile(BUNDLE, method, threads=threads)
+def test_a_batch_equals_its_rows(method):
+    predictor = edgemp.compile(BUNDLE, method)
     one_by_one = np.array([predictor(row) for row in ROWS]).swapaxes(0, 1)
     np.testing.assert_allclose(predictor(ROWS), one_by_one, rtol=1e-5, atol=1e-6)
     np.testing.assert_array_equal(predictor.linearize(ROWS)[2], [predictor.linearize(row)[2] for row in ROWS])
+
+
+@pytest.mark.parametrize("method", ["skew", "diagonal"])
+def test_threads_share_a_batch_without_changing_it(method):
+    alone, shared = (edgemp.compile(BUNDLE, method, threads=threads) for threads in (1, 3))
+    np.testing.assert_array_equal(shared(MANY_ROWS), alone(MANY_ROWS))
+    np.testing.assert_array_equal(shared.linearize(MANY_ROWS)[2], alone.linearize(MANY_ROWS)[2])
+    assert any(thread.name.startswith("edgemp") for thread in threading.enumerate())
 
 
 def test_shapes(predictor):
@@ -241,9 +250,9 @@ def test_pickles_with_its_settings():
 @pytest.mark.parametrize("start", ["spawn", "fork"])
 def test_replays_logs_in_other_processes(start):
     predictor = edgemp.compile(BUNDLE, threads=2)
-    wanted = predictor(ROWS)
+    wanted = predictor(MANY_ROWS)
     with multiprocessing.get_context(start).Pool(1) as pool:
-        np.testing.assert_array_equal(pool.apply_async(predictor, [ROWS]).get(timeout=120), wanted)
+        np.testing.assert_array_equal(pool.apply_async(predictor, [MANY_ROWS]).get(timeout=120), wanted)
 
 
 def test_predicting_imports_only_numpy_and_numba(tmp_path):

@@ -39,7 +39,7 @@ def multiply(builder: Builder, layer: Dense, rows: int, x: Pair, y: Pair, *, bac
         for target in filter(None, (y.first, y.second)):
             builder.call(vectors.clear, rows * y_stride, target)
     bias = builder.constant(f"{builder.label(layer)}_bias", layer.bias) if not backward and layer.bias.any() else None
-    streams_from_far = isa.x86 and rows == 1 and layer.weight.size >= _PREFETCHED_WEIGHTS
+    streams_from_far = isa.x86 and layer.weight.size >= _PREFETCHED_WEIGHTS
     tile_rows, tile_columns = _best_tile(isa, dot, rows, columns, 1 if x.second is None else 2)
     for first_column, width, panels in _runs(columns, tile_columns):
         weights, (panel_stride, step_stride, column_stride) = _weights(
