@@ -29,7 +29,8 @@ def stored(path):
 
 def test_the_current_format_has_a_fixture_with_everything():
     bundle = edgemp.load(FIXTURES / f"v{FORMAT_VERSION}-complete.emp")
-    assert {type(node) for node in bundle.network.nodes} == set(Node.__subclasses__())
+    kinds = {kind for kind in Node.__subclasses__() if kind.__module__ == Node.__module__}  # importers add their own
+    assert {type(node) for node in bundle.network.nodes} == kinds
     assert {node.kind for node in bundle.network.every(Activation)} == set(FUNCTIONS)
     assert all(value is not None for value in [*vars(bundle).values(), *vars(bundle.calibration).values()])
 

@@ -102,7 +102,9 @@ def test_names_stay_text(run):
 
 def test_predict_streams_what_the_predictor_gives(run, monkeypatch):
     monkeypatch.setattr(tables, "BLOCK_VALUES", 28)
-    expected = np.hstack(edgemp.compile(edgemp.load("net.emp"), "diagonal")(ROWS))
+    predictor = edgemp.compile(edgemp.load("net.emp"), "diagonal")
+    # The same blocks of seven rows, because a batch's size can move its last digits.
+    expected = np.vstack([np.hstack(predictor(ROWS[start : start + 7])) for start in range(0, len(ROWS), 7)])
     printed = run("predict net.emp x.csv --method diagonal --threads 2").out
     assert printed.startswith("mean_=x,mean_y,variance_=x,variance_y\n")
     np.testing.assert_array_equal(numbers(printed), expected)

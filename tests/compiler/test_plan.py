@@ -46,8 +46,8 @@ def test_scalings_beside_a_dense_layer_are_folded_away():
 def test_mc_computes_the_deterministic_prefix_once():
     body = plan(mlp((13, 50, 1)), "mc")
     [loop] = [statement for statement in body if isinstance(statement, ir.For)]
-    assert "activate" in calls(body)
-    assert "activate" not in calls(loop.body)
+    assert "activate_relu" in calls(body)
+    assert "activate_relu" not in calls(loop.body)
 
 
 @pytest.mark.parametrize("method", METHODS)
