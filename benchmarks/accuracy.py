@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 from torch import nn
 
 import edgemp
-from benchmarks.papers.markdown_table import print_table
+from benchmarks.markdown_table import print_table
 from benchmarks.papers.training import train
 from benchmarks.papers.uci_data import read_dataset
 from benchmarks.speed.stopwatch import compiled_microseconds

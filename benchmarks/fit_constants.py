@@ -1,6 +1,6 @@
 """Fit the constants that the activation rules use, and write them to edgemp/rules/constants.py.
 
-Usage: python benchmarks/fit_constants.py. It prints the worst error of each fit.
+Usage: python -m benchmarks.fit_constants. It prints the worst error of each fit.
 """
 
 import subprocess

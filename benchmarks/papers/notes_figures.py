@@ -6,14 +6,14 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from markdown_table import print_table
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 from torch import nn
-from training import train
 
 import edgemp
+from benchmarks.markdown_table import print_table
+from benchmarks.papers.training import train
 
 ROWS = 32_000
 MC_SAMPLES = 10_000

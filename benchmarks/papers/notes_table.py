@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from markdown_table import print_table
 from torch import nn
-from training import train
 
 import edgemp
+from benchmarks.markdown_table import print_table
+from benchmarks.papers.training import train
 
 UNITS = 500
 ROWS = 3200

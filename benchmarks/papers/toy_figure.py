@@ -5,13 +5,13 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from markdown_table import print_table
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 from torch import nn
-from training import train
 
 import edgemp
+from benchmarks.markdown_table import print_table
+from benchmarks.papers.training import train
 
 TRAINING_RANGE = (-3, 19)
 GRID = np.linspace(-10, 22, 200)[:, None]

@@ -12,12 +12,12 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from markdown_table import print_table
 from numpy.typing import ArrayLike, NDArray
 from torch import nn
-from uci_data import FOLDERS, read_dataset
 
 import edgemp
+from benchmarks.markdown_table import print_table
+from benchmarks.papers.uci_data import FOLDERS, read_dataset
 
 METHODS = ("mc", "diagonal", "skew")
 MC_SAMPLES = 10_000

@@ -12,8 +12,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from uci_data import FOLDERS, Dataset, read_dataset
-from uci_networks import Networks
+
+from benchmarks.papers.uci_data import FOLDERS, Dataset, read_dataset
+from benchmarks.papers.uci_networks import Networks
 
 EPOCH_MULTIPLIER = 10
 SEARCH_SHARE = 0.8

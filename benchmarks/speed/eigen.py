@@ -8,7 +8,7 @@ from pathlib import Path
 from jinja2 import Template
 
 import edgemp
-from benchmarks.papers.markdown_table import print_table
+from benchmarks.markdown_table import print_table
 from benchmarks.speed.networks import SHAPES, Contestant
 
 METHODS = ("plain", "diagonal", "skew")

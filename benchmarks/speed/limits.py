@@ -15,7 +15,7 @@ import torch
 from torch import nn
 
 import edgemp
-from benchmarks.papers.markdown_table import print_table
+from benchmarks.markdown_table import print_table
 from benchmarks.speed.networks import SHAPES, Contestant
 from benchmarks.speed.stopwatch import compiled_microseconds, from_python, microseconds, outputs_for
 

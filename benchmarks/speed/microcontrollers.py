@@ -9,7 +9,7 @@ from pathlib import Path
 import emlearn.net
 import numpy as np
 
-from benchmarks.papers.markdown_table import print_table
+from benchmarks.markdown_table import print_table
 from benchmarks.speed.networks import Contestant
 from edgemp.compiler.header import render_header
 from edgemp.emit.firmware import Model

@@ -7,7 +7,7 @@ import onnxruntime
 import torch
 
 import edgemp
-from benchmarks.papers.markdown_table import print_table
+from benchmarks.markdown_table import print_table
 from benchmarks.speed.networks import SHAPES, Contestant
 from benchmarks.speed.stopwatch import from_python, microseconds
 

@@ -2,30 +2,26 @@
 
 import math
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 
-PAPERS = Path(__file__).parents[2] / "benchmarks" / "papers"
+from benchmarks.papers import uci_table, uci_train
+from benchmarks.papers.uci_networks import Networks
 
 
 @pytest.fixture
 def script(monkeypatch):
-    monkeypatch.syspath_prepend(PAPERS)
-
-    def run(name, *arguments):
-        monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
-        __import__(name).main()
+    def run(module, *arguments):
+        monkeypatch.setattr(sys, "argv", [module.__name__, *map(str, arguments)])
+        module.main()
 
     yield run
     torch.set_flush_denormal(False)
 
 
-def test_the_written_out_gradients_are_autograds(script):
-    from uci_networks import Networks
-
+def test_the_written_out_gradients_are_autograds():
     torch.manual_seed(0)
     rates = torch.tensor([[0.1, 0.4]])
     networks = Networks(splits=3, inputs=4, hidden=5, rates=rates)
@@ -64,8 +60,8 @@ def test_table_1_recovers_the_noise_of_a_linear_set(script, tmp_path, capsys):
     for stem, values in files.items():
         np.savetxt(folder / f"{stem}.txt", values)
 
-    script("uci_train", tmp_path, tmp_path / "cache", "--sets", "Yacht")
-    script("uci_table", "accuracy", tmp_path, tmp_path / "cache", "--sets", "Yacht")
+    script(uci_train, tmp_path, tmp_path / "cache", "--sets", "Yacht")
+    script(uci_table, "accuracy", tmp_path, tmp_path / "cache", "--sets", "Yacht")
 
     lines = [line for line in capsys.readouterr().out.splitlines() if "Yacht" in line]
     rmse, nll = ([float(cell.split()[0]) for cell in line.split("|")[4:-1]] for line in lines)

@@ -1,4 +1,4 @@
-"""Print results in the form that docs/papers.md holds them."""
+"""Print results in the form that the docs hold them."""
 
 from collections.abc import Iterable, Sequence
 
