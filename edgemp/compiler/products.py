@@ -61,7 +61,7 @@ def multiply(builder: Builder, layer: Dense, rows: int, x: Pair, y: Pair, *, bac
                 x_stride=x_stride,
                 y_stride=y_stride,
                 burst=_bursts(isa, dot, width),
-                odds=x.odds if isa.x86 and rows == 1 else None,  # where adds have execution units of their own
+                odds=x.odds if rows == 1 else None,  # several rows do better to share the squared weights
                 prefetches=tuple(lines) if streams_from_far else (),
                 label=f"{inputs}_to_{outputs}",
             )

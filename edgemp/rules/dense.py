@@ -95,8 +95,10 @@ def stream_weights(tiling: Tiling, w: In, x: In, x2: In | None, row: int, step: 
 def share_products(tiling: Tiling, w: In, x: In, row: int, step: int, sums: Sums, sums2: Sums) -> None:
     """The same when one product serves both sums, which turns a multiply-add into an add."""
     value = operand(tiling, x, row, step)
+    if tiling.burst:
+        held = load_burst(w)
     for j in unrolled(tiling.columns):
-        product = load(w, j * tiling.column_stride) * value
+        product = (held[j] if tiling.burst else load(w, j * tiling.column_stride)) * value
         sums[0][j] += product
         sums2[0][j] = fma(product, product, sums2[0][j])
 
