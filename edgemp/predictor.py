@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from edgemp.arrays import Float32, as_float32
 from edgemp.bundle import Bundle
+from edgemp.columns import by_name
 from edgemp.compiler.instruction_sets import host_instruction_set
 from edgemp.compiler.kernels import Kernels
 from edgemp.errors import EdgempError
@@ -48,7 +49,7 @@ class Predictor:
 
     def __init__(self, bundle: Bundle, method: Method, threads: int) -> None:
         self._bundle, self._method, self._threads = bundle, method, threads
-        self._inputs, self._outputs = bundle.inputs, bundle.outputs
+        self._inputs, self._outputs, self._input_names = bundle.inputs, bundle.outputs, bundle.input_names
         passes = method.samples if method.name == "mc" else 2
         self._rows_per_thread = 1 + _WORTH_A_THREAD // (passes * bundle.network.multiply_adds + 100)
         self._kernels = Kernels(bundle, method, host_instruction_set())
@@ -118,7 +119,7 @@ class Predictor:
         return Status(int(statuses[0])) if single else statuses
 
     def _rows(self, x: Any) -> tuple[Float32, bool]:
-        array, d = as_float32(x, "x"), self._inputs
+        array, d = as_float32(by_name(x, self._input_names, "x"), "x"), self._inputs
         if array.ndim not in (1, 2) or array.shape[-1] != d:
             raise EdgempError(
                 f"x has shape {array.shape}, but the model takes ({d},) for one row or (n, {d}) for many."

@@ -21,7 +21,7 @@ def checked_noise(x: Float32, variance: Any, covariance: Any) -> tuple[Float32 |
 
 def _variances(values: Any, rows: int, width: int) -> Float32:
     variance = as_float32(values, "input_variance")
-    if variance.shape not in ((width,), (rows, width)):
+    if variance.shape not in ((), (width,), (rows, width)):
         raise EdgempError(f"input_variance has shape {variance.shape}, but needs ({width},) or ({rows}, {width}).")
     variance = np.ascontiguousarray(np.broadcast_to(variance, (rows, width)))
     usable = np.isfinite(variance) & (variance >= 0)

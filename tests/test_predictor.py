@@ -260,3 +260,8 @@ def test_predicting_imports_only_numpy_and_numba(tmp_path):
     script = "import sys, edgemp; edgemp.compile(edgemp.load('net.emp'))([0] * 5); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True).split()
     assert not {"torch", "onnx", "jinja2", "typer", "rich", "matplotlib", "serial", "elftools"} & set(modules)
+
+
+def test_one_number_is_every_inputs_variance():
+    predictor, x = edgemp.compile(mlp()), np.ones(5)
+    np.testing.assert_array_equal(predictor(x, input_variance=0.01), predictor(x, input_variance=np.full(5, 0.01)))

@@ -11,7 +11,7 @@ from edgemp.files import PathLike
 from edgemp.tables.text import text_blocks
 from edgemp.tables.writing import write_table
 
-__all__ = ["read_table", "stream_table", "write_table"]
+__all__ = ["read_table", "row_shape", "stream_table", "write_table"]
 
 BLOCK_VALUES = 2**16
 
@@ -27,7 +27,7 @@ def stream_table(
     """The same rows in blocks of bounded size, each with the share of the file that has been read."""
     file = Path(path)
     try:
-        if file.suffix.lower() in (".npy", ".npz"):
+        if _is_array(file):
             yield from _array_blocks(file, width)
         else:
             yield from text_blocks(file, width, names, BLOCK_VALUES)
@@ -37,12 +37,23 @@ def stream_table(
         raise EdgempError(f"{path}: {error}") from None
 
 
+def row_shape(path: PathLike) -> tuple[int, ...]:
+    """The shape that each row of a readable table had before it was flattened, for `reshape`."""
+    shape: tuple[int, ...] = np.load(path, mmap_mode="r").shape if _is_array(Path(path)) else ()
+    return shape[1:] if len(shape) > 2 else (-1,)
+
+
+def _is_array(path: Path) -> bool:
+    return path.suffix.lower() in (".npy", ".npz")
+
+
 def _array_blocks(path: Path, width: int | None) -> Iterator[tuple[Float32, float]]:
     array = _mapped(path, width)
-    count, step = len(array), max(1, BLOCK_VALUES // array.shape[1])
+    count, step = len(array), max(1, BLOCK_VALUES // array[0].size)
     for start in range(0, count, step):
         # Each block has its own mapping, because the pages of a single one would pile up in memory.
-        rows = as_float32(np.array(_mapped(path, width)[start : start + step]), "the array")
+        block = np.array(_mapped(path, width)[start : start + step])
+        rows = as_float32(block.reshape(len(block), -1), "the array")
         if not np.isfinite(rows).all():
             row, column = np.argwhere(~np.isfinite(rows))[0]
             raise EdgempError(
@@ -62,6 +73,6 @@ def _mapped(path: Path, width: int | None) -> np.ndarray:
     rows = array
     if array.ndim == 1 and array.size:
         rows = array[:, None] if width == 1 else array[None]
-    if rows.ndim != 2 or not rows.size or width not in (None, rows.shape[1]):
+    if rows.ndim < 2 or not rows.size or width not in (None, rows[0].size):
         raise EdgempError(f"its shape is {array.shape}, but one or more rows of {width or 'some'} values are needed.")
     return rows

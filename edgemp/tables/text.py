@@ -29,20 +29,22 @@ def text_blocks(
         sample = list(_rows(head, separator))
         layout = find_layout(sample, width, names)
         _check_commas_are_decimal(sample, layout, separator)
-        data = (row for row in _rows(chain(head, file), separator) if _is_data(row, layout))
+        kept = 0 if separator == " " else layout.lengths.start  # between spaces, an empty cell cannot be seen
+        data = (row for row in _rows(chain(head, file), separator, kept) if _is_data(row, layout))
         marks: set[str] = set()
         while block := list(islice(data, max(1, block_values // len(layout.columns)))):
             yield _numbers(block, layout, marks), raw.tell() / size if size else 0  # a pipe has no size
 
 
-def _rows(lines: Iterable[str], separator: str) -> Iterator[Row]:
+def _rows(lines: Iterable[str], separator: str, kept: int = 0) -> Iterator[Row]:
+    """Empty cells at the end of a row are dropped, unless they are among the first `kept`."""
     if separator == " ":
         lines = (line.expandtabs(1) for line in lines)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     try:
-        for cells in map(trimmed, reader):
-            if cells:
-                yield reader.line_num, cells
+        for written in reader:
+            if cells := trimmed(written):
+                yield reader.line_num, cells + [""] * (min(len(written), kept) - len(cells))
     except csv.Error as error:
         raise EdgempError(f"row {reader.line_num} cannot be read ({error}). Save the table as UTF-8 CSV.") from error
 

@@ -64,6 +64,22 @@ def test_columns_are_matched_by_name(read):
     np.testing.assert_array_equal(read(text, names=NAMES), ROWS)
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "text",
+    [
+        "id,unused,Na,PM 2.5\nx,,1.5,2.5\ny,1,3.5,4.5\n",
+        "time,unused,Na,PM 2.5\n10:00,,1.5,2.5\n10:01,1,3.5,4.5\n",
+        "Na,PM 2.5,note\n1.5,2.5,ok\n3.5,4.5,\n",
+        "# PM 2.5,Na\n2.5 1.5\n4.5 3.5\n",
+        "# PM2.5, Na\n2.5 1.5\n4.5 3.5\n",
+        "# PM2.5 Na\n2.5,1.5\n4.5,3.5\n",
+    ],
+)
+def test_names_settle_what_is_header_and_what_is_data(read, text):
+    assert read(text, 2, ["Na", "PM 2.5"]).tolist() == [[1.5, 2.5], [3.5, 4.5]]
+
+
 def test_a_header_of_other_names_is_taken_in_order_with_a_warning(read):
     with pytest.warns(UserWarning, match="taken in order"):
         np.testing.assert_array_equal(read("a,b,c\n" + BODY, names=NAMES), ROWS)
@@ -85,7 +101,8 @@ def test_whole_numbers_between_commas_are_columns(read):
 def test_a_header_of_column_numbers_is_reported(read):
     with pytest.warns(UserWarning, match="taken as a header"):
         assert read("0,1,2\n0.5,1.5,2.5\n").tolist() == [[0.5, 1.5, 2.5]]
-    assert read("0,1,2\n3,4,5\n").tolist() == [[0, 1, 2], [3, 4, 5]]
+    with pytest.warns(UserWarning, match="taken as data"):
+        assert read("0,1,2\n3,4,5\n").tolist() == [[0, 1, 2], [3, 4, 5]]
 
 
 @pytest.mark.parametrize(
@@ -111,6 +128,11 @@ def test_a_header_of_column_numbers_is_reported(read):
         (CLEAN, {"names": ["angle", "speed", "torque"]}, "no column is named 'speed'"),
         ("a,b,a\n1,2,3\n", {"width": 2, "names": ["a", "b"]}, "columns 1 and 3 are both named 'a'"),
         ("a,b\n1,5,2,5\n", {"width": 2, "names": ["a", "b"]}, "4 cells under a header of 2"),
+        ("id,a,b\nx,,2.5\ny,3.5,4.5\nz,5.5,6.5\n", {"width": 2, "names": ["a", "b"]}, "row 2, column 2 is empty"),
+        ("id,a,b\nx,,\ny,3.5,4.5\n", {"width": 2, "names": ["a", "b"]}, "row 2, column 2 is empty"),
+        ("1,2\na,b\n3,4\n", {"width": 2, "names": ["a", "b"]}, "row 2, column 1: 'a'"),
+        ("a b c\n1 2 3\n1 2 3\n4 6 \n", {"width": 2, "names": ["a", "b"]}, "row 4, column 3 is empty"),
+        (",a,b\n7,1.5,2.5\n1,3.5,4.5\n", {}, "2 columns, but 3 are needed"),
         ("angle,joint speed,torque\n", {}, "no row of numbers"),
         ("", {}, "no row of numbers"),
         (CLEAN, {"encoding": "utf-16"}, "UTF-8"),
