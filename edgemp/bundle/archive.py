@@ -62,7 +62,7 @@ def read(path: PathLike) -> Document:
     except Exception as error:  # zipfile, NumPy and json raise a dozen types between them on damaged bytes
         raise EdgempError(
             f"{path} is truncated, damaged or not an edgemp bundle ({quoted(error)})."
-            " Copy it or freeze the model again."
+            " Copy it again, or make one from the model with `edgemp freeze`."
         ) from error
 
 

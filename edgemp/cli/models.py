@@ -72,6 +72,10 @@ def freeze(
     )
     if weights is None and not Path(model).exists():
         messages.print("No --weights were given, so the bundle holds those that the factory set.")
+    if inputs is not None and inputs.suffix.lower() != ".npy" and input_names is None:
+        messages.print(
+            "No --input-names were given, so tables' columns are taken in order, whatever their headers say."
+        )
     bundle.save(out)
     results.print(bundle_summary(bundle))
     results.print(f"Wrote {out}")
@@ -129,6 +133,8 @@ def _names(text: str | None) -> list[str] | None:
 def _scaler(text: str | None, flag: str, names: list[str] | None) -> Float32 | None:
     if text is None:
         return None
+    if text.endswith((".pkl", ".pickle", ".joblib")):
+        raise EdgempError(f"{flag} reads no pickles. Give a fitted scaler to edgemp.freeze in Python. {_SCALER}")
     rows = rows_from(text, flag, names)
     if len(rows) != 2:
         raise EdgempError(f"{flag} needs two rows, not {len(rows)}. {_SCALER}")

@@ -29,11 +29,15 @@ def fold_scalings(network: Network) -> Network:
 
 
 def _into_source(scale: Scale, source_is_shared: bool) -> Node:
-    dense = scale.source
-    if not isinstance(dense, Dense) or source_is_shared:
+    source = scale.source
+    if source_is_shared:
+        return scale
+    if isinstance(source, Scale) and not source.shift.any() and (scale.scale == 1).all():
+        return replace(source, shift=scale.shift)
+    if not isinstance(source, Dense):
         return scale
     factors = scale.scale.astype(np.float64)
-    return _with(dense, factors[:, None] * dense.weight, factors * dense.bias + scale.shift) or scale
+    return _with(source, factors[:, None] * source.weight, factors * source.bias + scale.shift) or scale
 
 
 def _over_source(dense: Dense) -> Dense | None:

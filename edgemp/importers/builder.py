@@ -73,6 +73,18 @@ class Builder:
         """Arithmetic that is allowed only on constants, or as a step of a known layer."""
         return self._pointwise(function, lambda *values: self._formula(function, reason, *values), *operands)
 
+    def log(self, x: Value) -> Value:
+        """LogSigmoid is known by its shape, because spelled out it underflows where formulas are probed."""
+
+        def make(row: Value) -> Node:
+            source = self.wiring.vector(row)
+            if not isinstance(source, Activation) or source.kind != "sigmoid":
+                return self._formula(np.log, refusals.UNSUPPORTED, row)
+            negated = self._scaled(source.source, -1, 0)
+            return self._scaled(Activation(name=self.name, sources=(negated,), kind="softplus"), -1, 0)
+
+        return self._pointwise(np.log, make, x)
+
     def activation(self, kind: str, x: Operand, *parameters: Operand) -> Value:
         """Parameters may differ from unit to unit, as a clip to joint limits does."""
 
@@ -217,12 +229,12 @@ class Builder:
         return recognised(Formula(sources=sources, function=on_sources, refusal=refusal(self.place, reason)))
 
     def _scaled(self, source: Node, scale: ArrayLike, shift: ArrayLike) -> Node:
-        """Merge with the layer before only where that rounds nothing: a normaliser's offset may be large."""
+        """Merge only within a layer, since dropout may be declared after it, and only where that rounds nothing."""
         scales, shifts = (_finite(np.broadcast_to(values, source.width)) for values in (scale, shift))
         if (scales == 1).all():
             if not shifts.any():
                 return source
-            if isinstance(source, Scale) and not source.shift.any():
+            if isinstance(source, Scale) and source.name == self.name and not source.shift.any():
                 return replace(source, shift=shifts)
         if isinstance(source, Scale) and (source.scale * scales == 1).all() and not source.shift.any():
             return self._scaled(source.source, 1, shifts)

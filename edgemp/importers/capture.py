@@ -26,6 +26,17 @@ class Examples:
     keys: tuple[str, ...] | None = None
     """The arguments' names, if the user gave a dict."""
 
+    def check_keys(self, stated: list[str]) -> None:
+        if self.keys and list(self.keys) != stated:
+            raise EdgempError(f"inputs must have the keys {stated}, in that order.")
+
+    def check_fit(self, stated: "Feed") -> None:
+        if self.rows.shape[1] != stated.width:
+            raise wrong_width(self.rows.shape[1], stated.width)
+        given, needed = ([math.prod(shape) for shape in shapes or ()] for shapes in (self.shapes, stated.shapes))
+        if len(given) == len(needed) and given != needed:
+            raise EdgempError(f"inputs has parts of {given} values, but the model takes {needed}. Check their order.")
+
 
 @dataclass(frozen=True)
 class Feed:

@@ -10,6 +10,7 @@ import numpy as np
 
 from edgemp.arrays import Float32, as_float32, as_rows
 from edgemp.bundle import Bundle
+from edgemp.columns import by_name, labels_of
 from edgemp.errors import EdgempError
 from edgemp.files import PathLike
 from edgemp.importers import checks, sites
@@ -17,7 +18,7 @@ from edgemp.importers.capture import Examples, Source
 from edgemp.importers.scalers import Scaler, in_physical_units
 from edgemp.importers.sources import default_name, open_model
 from edgemp.network import Dropout
-from edgemp.tables import read_table
+from edgemp.tables import read_table, row_shape
 
 
 def freeze(
@@ -50,20 +51,25 @@ def freeze(
         input_variance: Sensor noise (d,), for every call that gives none.
         input_scaler: `(mean, scale)` or a fitted scikit-learn scaler. `inputs` are then in physical units.
         output_scaler: The same for the outputs.
-        input_names: One for each input value. Tables' columns are matched against them.
+        input_names: One for each input value. Columns are matched against them. The default is a data frame's own.
         output_names: One for each output value.
         weights: A state_dict, a safetensors file or a training checkpoint, to load into a copy of the model.
         trust_pickle: Read a checkpoint that holds more than tensors and standard layers. This runs code from it.
     """
     input_names, output_names = _as_names(input_names, "input_names"), _as_names(output_names, "output_names")
+    inputs = by_name(inputs, input_names, "inputs")
+    input_names = input_names or _column_names(inputs)
     with open_model(model, output, weights, trust_pickle) as source:
         if isinstance(inputs, str | os.PathLike):
-            inputs = read_table(inputs, len(input_names) if input_names else source.width, input_names)
+            rows = read_table(inputs, len(input_names) if input_names else source.width, input_names)
+            inputs = rows.reshape(len(rows), *row_shape(inputs))
         examples = None if inputs is None else _examples(inputs, source)
         capture = source.capture(examples and _normalised(examples, input_scaler))
         width = capture.network.input.width
         into = Scaler.of(input_scaler, width, "input_scaler")
         out_of = Scaler.of(output_scaler, capture.network.output.width, "output_scaler")
+        if examples:
+            into.warn_if_far(examples.rows)
         network = in_physical_units(sites.with_dropout(capture.network, dropout), into, out_of)
 
         draws = np.random.default_rng(0).normal(size=(checks.TEST_ROWS, width))
@@ -93,6 +99,12 @@ def _as_names(names: Any, what: str) -> tuple[str, ...] | None:
     if isinstance(names, str):
         return (names,)
     raise EdgempError(f"{what} must be a list of names, not {names!r}.")
+
+
+def _column_names(inputs: Any) -> tuple[str, ...] | None:
+    labels = tuple(labels_of(inputs)) if hasattr(inputs, "columns") else ()
+    are_names = all(isinstance(label, str) and label for label in labels) and len(set(labels)) == len(labels)
+    return labels if labels and are_names else None
 
 
 def _examples(inputs: Any, source: Source) -> Examples:

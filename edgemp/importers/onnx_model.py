@@ -12,7 +12,7 @@ from edgemp.arrays import Float64
 from edgemp.errors import EdgempError
 from edgemp.importers import onnx_files, refusals
 from edgemp.importers.builder import Builder
-from edgemp.importers.capture import Capture, Examples, Feed, Shape, wrong_width
+from edgemp.importers.capture import Capture, Examples, Feed, Shape
 from edgemp.importers.onnx_evaluation import Array, Step
 from edgemp.importers.onnx_operations import FLOAT_TYPES, MOVES, RULES, SHAPE_ONLY
 from edgemp.importers.outputs import chosen_outputs, network_of
@@ -81,12 +81,13 @@ class OnnxSource:
         return Capture(network, lambda rows: np.array([self._run(feed, row) for row in rows]))
 
     def _feed(self, examples: Examples | None) -> Feed:
-        if examples and examples.keys and list(examples.keys) != [value.name for value in self._inputs]:
-            raise EdgempError(f"inputs must have the keys {[value.name for value in self._inputs]}, in that order.")
+        if examples:
+            examples.check_keys([value.name for value in self._inputs])
         if self.width is not None:
-            if examples and examples.rows.shape[1] != self.width:
-                raise wrong_width(examples.rows.shape[1], self.width)
-            return Feed(self._shapes, self._batch)
+            stated = Feed(self._shapes, self._batch)
+            if examples:
+                examples.check_fit(stated)
+            return stated
         shapes = examples and (examples.shapes or (examples.rows.shape[1:],))
         if not shapes or len(shapes) != len(self._inputs):
             raise EdgempError("The model leaves its inputs' widths open. Give typical rows for each input: --inputs.")
@@ -121,18 +122,18 @@ class OnnxSource:
 
 def _units(builder: Builder, step: Step, values: list[Value | None], arrays: dict[str, Array]) -> list[Units]:
     node = step.node
-    given = [value for value in values if value is not None]
+    given = {position: value for position, value in enumerate(values) if value is not None}
+    attributes = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
     if node.op_type in MOVES:
-        data = given if node.op_type == "Concat" else given[:1]
-        if not all(value.is_constant for value in given[len(data) :]):
-            raise Unsupported(f"its indices depend on the input. {refusals.LEAVE_IT_OUT}")
-        settings = [arrays[name] if name else None for name in node.input[len(data) :]]
-        return step([*(value.units for value in data), *settings])
-    for value in given:
+        data = MOVES[node.op_type] or given
+        accumulates = attributes.get("reduction", b"none") != b"none"
+        if accumulates or not all(value.is_constant for position, value in given.items() if position not in data):
+            raise Unsupported(refusals.NOT_A_MOVE)
+        return step([given[at].units if at in data else arrays.get(name) for at, name in enumerate(node.input)])
+    for value in given.values():
         builder.wiring.check_usable(value.units)
     if node.op_type not in RULES or node.domain not in _DOMAINS:
         raise Unsupported(_reason_against(node))
-    attributes = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
     return [RULES[node.op_type](builder, attributes, *values).units]
 
 

@@ -20,10 +20,12 @@ Rule = Callable[..., Value]
 
 FLOAT_TYPES = (TensorProto.FLOAT, TensorProto.DOUBLE)
 
-# Operations that only move the numbers of their first input about. Concat moves those of all its inputs.
-MOVES = {
-    *("Concat", "Expand", "Flatten", "Gather", "GatherElements", "GatherND", "Identity", "Reshape", "Slice"),
-    *("Split", "Squeeze", "Tile", "Transpose", "Unsqueeze"),
+# Operations that only move numbers about, and which of their inputs hold those numbers. None means all.
+MOVES: dict[str, tuple[int, ...] | None] = {
+    **dict.fromkeys(("Expand", "Flatten", "Gather", "GatherElements", "GatherND", "Identity", "Reshape"), (0,)),
+    **dict.fromkeys(("Slice", "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze"), (0,)),
+    **dict.fromkeys(("ScatterElements", "ScatterND"), (0, 2)),
+    "Concat": None,
 }
 
 # Operations that take only the shape of their input.
@@ -120,7 +122,7 @@ RULES: dict[str, Rule] = {
     # Steps of layers that are spelled out.
     "Abs": _formula(np.abs),
     "Erf": _formula(erf),
-    "Log": _formula(np.log),
+    "Log": _plain(Builder.log),
     "Pow": _formula(np.power),
     "Sqrt": _formula(np.sqrt),
     "Reciprocal": _formula(np.reciprocal),

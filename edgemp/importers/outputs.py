@@ -1,7 +1,9 @@
 """Choose a model's outputs, and gather the network behind them."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,17 +12,19 @@ from edgemp.importers.capture import Feed
 from edgemp.importers.formulas import Formula
 from edgemp.importers.refusals import Unsupported, refusal
 from edgemp.importers.wiring import Value, Wiring
-from edgemp.network import Network
+from edgemp.network import Network, Node
 
 
 def chosen_outputs(available: Sequence[str], wanted: str | Sequence[str] | None) -> list[str]:
     if wanted is None:
         return list(available)
-    names = [str(name) for name in wanted] if isinstance(wanted, list | tuple) else [str(wanted)]
-    if not names or not set(names) <= set(available) or len(set(names)) < len(names):
-        raise EdgempError(
-            f"output is {wanted!r}, but the model's outputs are {list(available)}. Name each at most once."
-        )
+    known = {str(position): name for position, name in enumerate(available)} | {name: name for name in available}
+    keys = [str(key) for key in wanted] if isinstance(wanted, list | tuple) else [str(wanted)]
+    if not keys or not set(keys) <= set(known):
+        raise EdgempError(f"output is {wanted!r}, but the model's outputs are {list(available)}. Choose among them.")
+    names = [known[key] for key in keys]
+    if len(set(names)) < len(names):
+        raise EdgempError(f"output is {wanted!r}. Name each of {list(available)} at most once.")
     return names
 
 
@@ -50,4 +54,21 @@ def _joined(wiring: Wiring, rows: list[Value]) -> Network:
         raise refusal("the model's output", problem) from None
     if formulas := network.every(Formula):
         raise formulas[0].refusal
-    return network
+    return _with_distinct_names(network, wiring.nodes)
+
+
+def _with_distinct_names(network: Network, call_order: list[Node]) -> Network:
+    """A module that is called twice gives `drop#1` and `drop#2`."""
+    ranks = {node: rank for rank, node in enumerate(dict.fromkeys(call_order))}
+    for node in reversed(network.nodes):
+        if node not in ranks:  # an inner step of the layer that uses it
+            ranks[node] = min((ranks[user] for user in network.consumers[node]), default=0)
+    namesakes = defaultdict(list)
+    for node in sorted(network.nodes, key=ranks.__getitem__):
+        namesakes[node.name].append(node)
+
+    def number(old: Node, node: Node) -> Node:
+        calls = namesakes[old.name]
+        return replace(node, name=f"{old.name}#{calls.index(old) + 1}") if old.name and len(calls) > 1 else node
+
+    return network.rewritten(number)

@@ -11,6 +11,7 @@ MIXES_ROWS = (
 )
 WEIGHT_DROPOUT = "dropout on weights or constants has other mathematics. Use dropout on the activations."
 PRODUCT = f"it is a product or quotient of two uncertain values, other than a known activation. {LEAVE_IT_OUT}"
+NOT_A_MOVE = f"its indices depend on the input, or it accumulates. {LEAVE_IT_OUT}"
 RANDOM = (
     "it draws random numbers, as sampling and concrete or hand-written dropout do."
     " Use nn.Dropout for dropout; for a policy, freeze the mean action."
@@ -25,6 +26,7 @@ _KINDS = {
     "attention|transformer": "attention is not supported. Freeze the MLP that follows it.",
     "alpha_dropout": "AlphaDropout has other mathematics. Train with nn.Dropout.",
     "feature_dropout": "channel dropout (Dropout1d, 2d or 3d) has other mathematics. Train with nn.Dropout.",
+    "^randomuniformlike": f"{RANDOM} ONNX export also makes this of in-place dropout: set inplace=False.",
     "^rand|bernoulli|multinomial": RANDOM,
     "^(if|loop|scan)$": "control flow is not supported. Export the model with fixed shapes and no branches.",
 }

@@ -1,5 +1,6 @@
 """Scalers that live outside the model, so that the bundle takes and returns physical quantities."""
 
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +9,8 @@ import numpy as np
 from edgemp.arrays import Float32, Float64, frozen_array
 from edgemp.errors import EdgempError
 from edgemp.network import Input, Network, Node, Scale
+
+_FAR = 20
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,7 @@ class Scaler:
         if {mean.size, scale.size} - {1, width or max(mean.size, scale.size)}:
             raise EdgempError(
                 f"{what} has {mean.size} means and {scale.size} scales, but {width or 'equally many'} are needed."
+                " Give 0 and 1 for a column that is not scaled."
             )
         if (np.abs(scale) < np.finfo(np.float32).tiny).any():
             raise EdgempError(f"{what} has a scale of 0. Use 1 for a column that never changes.")
@@ -33,6 +37,17 @@ class Scaler:
     @property
     def is_identity(self) -> bool:
         return not self.mean.any() and bool((self.scale == 1).all())
+
+    def warn_if_far(self, physical: Float64) -> None:
+        """Rows that are already normalised, or a pair in the wrong order, land far from the mean."""
+        is_standardised = (self.mean != 0) & (self.scale != 1)
+        distances = np.median(np.abs(self.normalised(physical)), axis=0) * is_standardised
+        if distances.max() > _FAR:
+            warnings.warn(
+                f"Column {distances.argmax()} of inputs lies {distances.max():,.0f} scales from input_scaler's mean."
+                " Give inputs in physical units, and the scaler as (mean, scale).",
+                stacklevel=3,
+            )
 
     def normalised(self, physical: Float32 | Float64) -> Float64:
         return (physical.astype(np.float64) - self.mean) / self.scale
@@ -63,6 +78,8 @@ def _scale(source: Node, name: str, scale: Float32 | float, shift: Float32 | flo
 def _mean_and_scale(given: Any, what: str) -> tuple[Any, Any]:
     if hasattr(given, "scale_"):
         return _from_scikit_learn(given, what)
+    if hasattr(given, "fit"):
+        raise EdgempError(f"{what} is a {type(given).__name__} without scale_. Give a fitted scaler, or a pair.")
     pair = given.tolist() if isinstance(given, np.ndarray) else given
     if isinstance(pair, tuple | list) and len(pair) == 2:
         return pair[0], pair[1]

@@ -1,7 +1,6 @@
 """Dropout sites: name them, and apply what the user declares."""
 
 import warnings
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
@@ -28,7 +27,6 @@ class Site(Node):
 
 def with_dropout(network: Network, rates: Mapping[str, float] | None) -> Network:
     """Turn each `Site` into dropout or into nothing, and add the sites that `rates` declares."""
-    network = _with_distinct_names(network)
     changed: dict[Node, float] = {}
     added: dict[tuple[str, Node], float] = {}
     for site, rate in _checked(rates).items():
@@ -99,20 +97,6 @@ def _checked(rates: Mapping[str, float] | None) -> dict[str, float]:
 
 def _dropout(source: Node, name: str, rate: float, declared: bool) -> Node:
     return Dropout(name=name, sources=(source,), rate=rate, declared=declared) if rate else source
-
-
-def _with_distinct_names(network: Network) -> Network:
-    """A module that is called twice gives `drop#1` and `drop#2`."""
-    totals = Counter(node.name for node in network.nodes)
-    seen: Counter[str] = Counter()
-
-    def number(old: Node, node: Node) -> Node:
-        if not old.name or totals[old.name] == 1:
-            return node
-        seen[old.name] += 1
-        return replace(node, name=f"{old.name}#{seen[old.name]}")
-
-    return network.rewritten(number)
 
 
 def _layers(network: Network) -> list[Node]:

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.export import ExportedProgram
 from torch.jit import optimized_execution  # type: ignore[attr-defined]
-from torch.utils._pytree import tree_unflatten
+from torch.utils._pytree import MappingKey, tree_leaves_with_path, tree_unflatten
 
 from edgemp.arrays import Float64
 from edgemp.errors import EdgempError
@@ -76,6 +76,17 @@ def example_inputs(program: ExportedProgram) -> list[Any]:
     """The flattened arguments that a program was exported with: tensors without values, and fixed settings."""
     nodes = {node.name: node for node in program.graph.nodes}
     return [nodes[name].meta["val"] if name in nodes else name for name in program.graph_signature.user_inputs]
+
+
+def input_names(program: ExportedProgram) -> list[str]:
+    """For each tensor that a program takes, its key in a dict, or else its argument's name."""
+    leaves = example_inputs(program)
+    paths = [path for path, _ in tree_leaves_with_path(tree_unflatten(range(len(leaves)), program.call_spec.in_spec))]
+    return [
+        str(path[-1].key if isinstance(path[-1], MappingKey) else name)
+        for path, name, leaf in zip(paths, program.graph_signature.user_inputs, leaves, strict=True)
+        if isinstance(leaf, Tensor)
+    ]
 
 
 def _named_tensors(result: Any, name: str) -> Iterator[tuple[str, Tensor]]:

@@ -9,8 +9,8 @@ from torch.export import ExportedProgram
 from edgemp.arrays import Float64
 from edgemp.errors import EdgempError
 from edgemp.importers import refusals
-from edgemp.importers.capture import Feed, Shape, wrong_width
-from edgemp.importers.torch_calls import Caller, example_inputs
+from edgemp.importers.capture import Examples, Feed, Shape, wrong_width
+from edgemp.importers.torch_calls import Caller, example_inputs, input_names
 from edgemp.importers.torch_recorder import DropoutOff
 
 _MAX_DIVISIONS = 2_000
@@ -26,13 +26,14 @@ def certain_width(caller: Caller) -> int | None:
     return None
 
 
-def find_feed(caller: Caller, row: Float64, shapes: tuple[Shape, ...] | None) -> Feed:
+def find_feed(caller: Caller, examples: Examples) -> Feed:
     if caller.program is not None:
         feed = _stated_feed(caller.program)
-        if feed.width != len(row):
-            raise wrong_width(len(row), feed.width)
+        examples.check_keys(input_names(caller.program))
+        examples.check_fit(feed)
         return feed
-    feeds, errors = _working_feeds(caller, row, shapes)
+    row = examples.rows[0]
+    feeds, errors = _working_feeds(caller, row, examples.shapes)
     if not feeds:
         raise _misfit(caller, len(row), errors[0])
     probe = row + np.random.default_rng(0).normal(size=row.shape)

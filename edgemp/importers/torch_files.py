@@ -35,7 +35,7 @@ def load_model(given: Any, trust_pickle: bool) -> nn.Module | ExportedProgram:
     if isinstance(given, Path):
         return _model_in(_read(given, trust_pickle), str(given))
     if isinstance(given, Mapping):
-        return _model_in(given, "The model")
+        return _model_in(given, "The dict")
     raise EdgempError(f"model must be an nn.Module or a file's path, not {type(given).__name__}.")
 
 
@@ -62,7 +62,7 @@ def load_weights(model: nn.Module, path: PathLike, trust_pickle: bool) -> None:
     try:
         model.load_state_dict(first)
     except RuntimeError as error:
-        problem = " ".join(str(error).split())[:400]
+        problem = " ".join(str(error).splitlines()[:2]).expandtabs(1)  # a heading, then a line for each tensor
         raise EdgempError(f"The weights in {path} do not fit the model. Check its sizes. {problem}") from error
 
 
@@ -157,7 +157,7 @@ def _model_in(contents: Any, what: str) -> nn.Module | ExportedProgram:
     if not models:
         raise EdgempError(
             f"{what} holds no model. A state_dict has weights alone, and neither activations nor dropout rates."
-            " Give the code that builds the model too: edgemp freeze model.py:build --weights FILE."
+            " Load it into the model, or give the code that builds that: edgemp freeze model.py:build --weights FILE."
         )
     if arrays := [place[:-1] for place, part in _nested(contents) if isinstance(part, np.ndarray)]:
         warnings.warn(

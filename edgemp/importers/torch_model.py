@@ -22,6 +22,7 @@ from edgemp.importers.outputs import network_of
 from edgemp.importers.torch_calls import Caller
 from edgemp.importers.torch_recorder import DropoutOff, Recorder
 from edgemp.importers.torch_state import borrowed
+from edgemp.importers.torch_traces import check_traced_dropout
 
 
 @contextmanager
@@ -35,6 +36,7 @@ def open_module(
             torch_files.load_weights(module, weights, trust_pickle)
         if any(map(nn.parameter.is_lazy, module.parameters())):
             raise EdgempError("The model has lazy layers without weights. Call it once, then load its weights.")
+        check_traced_dropout(module)
         caller = Caller(module, output, program)
         with _failures_explained():
             caller.set_training(False)
@@ -57,7 +59,7 @@ class TorchSource:
             examples = Examples(np.ones((1, self.width)))
         caller, row = replace(self._caller, keys=examples.keys), examples.rows[0]
         with _failures_explained():
-            feed = torch_feeds.find_feed(caller, row, examples.shapes)
+            feed = torch_feeds.find_feed(caller, examples)
 
         builder = Builder(feed.width)
         recorder = Recorder(builder, caller.module)
@@ -79,12 +81,16 @@ class TorchSource:
 
 
 def _check_train_mode_hides_nothing(caller: Caller, feed: Feed, row: Float64, evaluation: DropoutOff) -> None:
-    training = DropoutOff()
-    try:
+    def outputs_in_train_mode(mode: DropoutOff) -> list[torch.Tensor]:
         with borrowed(caller.module) as module:  # a running normaliser would learn from this call
             trainer = replace(caller, module=module)
             trainer.set_training(True)
-            trainer.call(trainer.arguments(feed, row), training)
+            return list(trainer.call(trainer.arguments(feed, row), mode).values())
+
+    training = DropoutOff()
+    try:
+        pairs = zip(outputs_in_train_mode(training), outputs_in_train_mode(DropoutOff()), strict=True)
+        repeats = all(torch.allclose(first, second, equal_nan=True) for first, second in pairs)
     except Exception as error:  # the user's code may raise anything
         warnings.warn(
             f"The model fails in train mode ({refusals.summary(error)}), so dropout that runs only there would be"
@@ -103,6 +109,12 @@ def _check_train_mode_hides_nothing(caller: Caller, feed: Feed, row: Float64, ev
         raise refusals.refusal(f"{masks[0]}, which the model calls in train mode only", refusals.RANDOM)
     if hidden:
         warnings.warn(f"Noise that the model adds in train mode ({hidden[0]}) is left out.", stacklevel=4)
+    if not repeats:  # although `borrowed` gave both calls the same draws from PyTorch
+        warnings.warn(
+            "In train mode the model draws random numbers of its own, as with NumPy, and they are left out."
+            " If they are dropout masks, the variance will be too low: use nn.Dropout.",
+            stacklevel=4,
+        )
 
 
 @contextmanager

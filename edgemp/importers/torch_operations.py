@@ -124,7 +124,7 @@ RULES: dict[str, Rule] = {
     # Steps of layers that are spelled out.
     "abs": _formula(np.abs),
     "erf": _formula(erf),
-    "log": _formula(np.log),
+    "log": Builder.log,
     "log1p": _formula(np.log1p),
     "pow": _formula(np.power),
     "sqrt": _formula(np.sqrt),

@@ -152,7 +152,7 @@ class Recorder(DropoutOff):  # type: ignore[no-untyped-call]
         data = {key: arguments[key] for key in MOVES[_name_of(operation)]}
         indices = {key: value for key, value in arguments.items() if key not in data and key != "out"}
         if any(map(self._is_traced, _tensors_in(indices))) or arguments.get("accumulate"):
-            raise Unsupported(f"its indices depend on the input, or it accumulates. {refusals.LEAVE_IT_OUT}")
+            raise Unsupported(refusals.NOT_A_MOVE)
         shadows = tree_map_only(Tensor, lambda tensor: torch.tensor(self.value_of(tensor).units), data)
         if "out" in arguments:
             shadows["out"] = torch.empty(0, dtype=torch.int64)

@@ -72,6 +72,11 @@ class Wiring:
         self.input = Input(size=width)
         self.input_units = self.units_of(self.input)
 
+    @property
+    def nodes(self) -> list[Node]:
+        """In the order in which the model computed them."""
+        return [owner for owner in self._owners if isinstance(owner, Node)]
+
     def units_of(self, node: Node) -> Units:
         return self._allot(node, node.width)
 

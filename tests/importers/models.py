@@ -122,6 +122,7 @@ ACTIVATIONS = {
     "gelu_tanh": (nn.GELU("tanh"), "gelu_tanh"),
     "softplus": (nn.Softplus(), "softplus"),
     "softplus_beta": (nn.Softplus(beta=3), "softplus"),
+    "log_sigmoid": (nn.LogSigmoid(), "softplus"),
     "softsign": (nn.Softsign(), "softsign"),
     "exp": (torch.exp, "exp"),
     "hardtanh": (nn.Hardtanh(-0.5, 2), "clip"),

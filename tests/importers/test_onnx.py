@@ -92,6 +92,30 @@ def test_functional_dropout_is_lost_when_only_the_modules_train(tmp_path):
         edgemp.freeze(export(model, tmp_path / "model.onnx", 17))
 
 
+@pytest.mark.parametrize("options", [{}, {"dynamo": False, "training": torch.onnx.TrainingMode.PRESERVE}])
+def test_the_manuals_export_keeps_every_site(options, tmp_path):
+    def forward(m, x):
+        return m.fc2(F.dropout(m.norm(m.drop(m.fc1(x))), 0.3, m.training))
+
+    model = Model(forward, norm=models.trained_batch_norm(6)).train()
+    model.norm.eval()
+    torch.onnx.export(model, (torch.tensor(ROWS),), tmp_path / "model.onnx", verbose=False, **options)
+    assert_same(edgemp.freeze(tmp_path / "model.onnx", output=0), model)
+
+
+def writes_into_slices(m, x):
+    outputs = m.mlp(x).clone()
+    outputs[:, 1:] = outputs[:, 1:].tanh()
+    outputs[:, 0] += x[:, 0]
+    return outputs
+
+
+@pytest.mark.parametrize("opset", [17, 20])
+def test_in_place_writes(opset, tmp_path):
+    model = Model(writes_into_slices)
+    assert_same(edgemp.freeze(export(model, tmp_path / "model.onnx", opset)), model)
+
+
 def test_batch_norm_exported_in_train_mode_uses_its_running_statistics(tmp_path):
     model, path = models.sequential(), tmp_path / "model.onnx"
     model[1].momentum = 0.0  # the exporter's own call must not move them

@@ -110,6 +110,12 @@ def test_bad_inputs(inputs, message):
         edgemp.freeze(models.sequential(), inputs)
 
 
+def test_masks_drawn_outside_pytorch_are_missed_aloud():
+    draws = np.random.default_rng(0)
+    with pytest.warns(UserWarning, match="random numbers of its own"):
+        edgemp.freeze(_in_training(lambda x: x * torch.tensor(draws.random(x.shape) > 0.5)), ROWS)
+
+
 def test_noise_that_is_added_only_in_training_is_left_out_with_a_warning():
     with pytest.warns(UserWarning, match="train mode"):
         bundle = edgemp.freeze(_in_training(lambda x: x + torch.randn_like(x)), ROWS)

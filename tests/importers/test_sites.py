@@ -55,6 +55,22 @@ def test_a_site_beside_batch_norm_stays_outside_it(site, position):
     assert_same(bundle, model.insert(position, nn.Dropout(0.25)))
 
 
+@pytest.mark.parametrize("site", ["after:1", "before:2"])
+@pytest.mark.parametrize("activation", [nn.SELU(), nn.Softplus(beta=2), nn.LogSigmoid()])
+def test_a_site_between_a_scaled_activation_and_batch_norm(activation, site):
+    model = nn.Sequential(nn.Linear(4, 6), activation, models.trained_batch_norm(6), nn.Linear(6, 2))
+    with pytest.warns(UserWarning, match=DECLARED):
+        bundle = edgemp.freeze(model, ROWS, dropout={site: 0.25})
+    assert_same(bundle, model.insert(2, nn.Dropout(0.25)))
+
+
+def test_uses_are_numbered_by_call_and_not_by_output():
+    model = Model(lambda m, x: (m.drop(x), m.mlp(x))[::-1])
+    with pytest.warns(UserWarning, match="exactly zero: 0, 1, 2"):
+        bundle = edgemp.freeze(model, ROWS, dropout={"drop#2": 0})
+    assert [site.source for site in bundle.network.every(Dropout)] == [bundle.network.input]
+
+
 def test_rates_are_changed_and_switched_off():
     bundle = edgemp.freeze(models.sequential(), ROWS, dropout={"3": 0.5})
     assert [(node.rate, node.declared) for node in bundle.network.every(Dropout)] == [(0.5, True), (0.1, False)]

@@ -48,6 +48,54 @@ def test_structure_survives_tracing_and_export(name):
     assert_same(edgemp.freeze(torch.export.export(model, (EXAMPLE,)), ROWS), model)
 
 
+def reloaded_trace(model, path):
+    torch.jit.trace(model, EXAMPLE, check_trace=False).save(path)
+    return path
+
+
+def test_a_trace_that_moved_dropout_onto_a_skip_is_refused(tmp_path):
+    model = models.Model(lambda m, x: x + m.block(x), block=nn.Sequential(nn.Dropout(0.1), nn.Linear(4, 4)))
+    with pytest.raises(edgemp.EdgempError, match=r"block.*tracing in eval mode"):
+        edgemp.freeze(reloaded_trace(model.eval(), tmp_path / "off.pt"), ROWS)
+    assert_same(edgemp.freeze(reloaded_trace(model.train(), tmp_path / "on.pt"), ROWS), model)
+
+
+def test_a_trace_that_may_have_moved_dropout_is_reported(tmp_path):
+    model = models.Model(lambda m, x: m.fc1(m.drop(x))[:, :4] + x)
+    with pytest.warns(UserWarning, match="traced in eval mode"):
+        edgemp.freeze(reloaded_trace(model.eval(), tmp_path / "model.pt"), ROWS)
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_traced_trunk_may_end_in_dropout(tmp_path):
+    trunk = nn.Sequential(nn.Linear(4, 6), nn.ReLU(), nn.Dropout(0.1))
+    model = models.Model(
+        lambda m, x: (m.fc2(hidden := m.trunk(x)), m.value(hidden)), trunk=trunk, value=nn.Linear(6, 1)
+    )
+    assert_same(edgemp.freeze(reloaded_trace(model.eval(), tmp_path / "model.pt"), ROWS), model)
+
+
+class Critic(models.Model):
+    def forward(self, state, more):
+        return self.mlp(torch.cat([state, more["action"]], 1))
+
+
+def test_an_exported_program_holds_inputs_to_its_own_order():
+    state, action = ROWS[:, :3], ROWS[:, 3:]
+    program = torch.export.export(Critic(None), (torch.tensor(state), {"action": torch.tensor(action)}))
+    assert_same(edgemp.freeze(program, {"state": state, "action": action}), models.Model(models.Model.mlp))
+    with pytest.raises(edgemp.EdgempError, match=r"keys \['state', 'action'\]"):
+        edgemp.freeze(program, {"action": action, "state": state})
+    with pytest.raises(edgemp.EdgempError, match=r"parts of \[1, 3\] values, but the model takes \[3, 1\]"):
+        edgemp.freeze(program, (action, state))
+
+
+def test_a_file_of_histories_keeps_its_shape(tmp_path):
+    model = models.Model(lambda m, x: m.mlp(torch.cat([x[:, 0, :], x[:, 1, :]], 1)))
+    np.save(tmp_path / "x.npy", ROWS.reshape(-1, 2, 2))
+    assert_same(edgemp.freeze(model, tmp_path / "x.npy"), models.Model(models.Model.mlp))
+
+
 def test_the_module_of_an_exported_program():
     program = torch.export.export(models.sequential().eval(), (EXAMPLE,), dynamic_shapes=ANY_BATCH)
     assert_same(edgemp.freeze(program.module(), ROWS), models.sequential())

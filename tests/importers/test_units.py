@@ -1,6 +1,7 @@
 """Scalers and names."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn import preprocessing
 
@@ -67,3 +68,15 @@ def test_an_output_scaled_by_ten_has_a_hundred_times_the_variance():
 def test_bad_options(options, message):
     with pytest.raises(edgemp.EdgempError, match=message):
         edgemp.freeze(models.sequential(), ROWS, **options)
+
+
+def test_rows_far_from_their_scaler_are_reported():
+    with pytest.warns(UserWarning, match="Column 2 of inputs lies \\d+ scales"):
+        edgemp.freeze(models.sequential(), ROWS, input_scaler=preprocessing.StandardScaler().fit(PHYSICAL))
+
+
+def test_a_data_frame_gives_its_names_or_is_matched_to_them():
+    frame = pd.DataFrame(ROWS, columns=list("abcd"))
+    bundle = edgemp.freeze(models.sequential(), frame)
+    assert bundle.input_names == ("a", "b", "c", "d")
+    assert edgemp.freeze(models.sequential(), frame[list("dcba")], input_names=list("abcd")).sha256 == bundle.sha256
