@@ -73,7 +73,7 @@ def calibrate(
     coverage: Annotated[float, typer.Option(help="What the conformal interval is to cover.")] = DEFAULT_COVERAGE,
     noise_variance: Annotated[str | None, typer.Option(help=f"1/tau: {_NUMBERS}.", show_default="fitted")] = None,
     variance_output: Annotated[
-        list[str] | None, typer.Option(help="The name or position of a variance head. Repeat it for each output.")
+        list[str] | None, typer.Option(help="Names or positions of the variance heads, one for each other output.")
     ] = None,
 ) -> None:
     """Write a bundle whose variance is predictive, from rows that the model was not trained on."""
@@ -83,10 +83,12 @@ def calibrate(
 
     check_not_overwritten(out, inputs, truth)
     bundle = load(bundle_path)
-    outputs = Outputs.with_heads(bundle, variance_output)
+    names = bundle.output_names or ()
+    heads = [head for flag in variance_output or () for head in ([flag] if flag in names else flag.split(","))]
+    outputs = Outputs.with_heads(bundle, heads or None)
     rows = read_table(inputs, bundle.inputs, bundle.input_names)
     noise = None if noise_variance is None else rows_from(noise_variance, "--noise-variance", outputs.names).ravel()
-    calibrator = Calibrator(bundle, rows, _read_truth(truth, outputs), coverage, noise, variance_output)
+    calibrator = Calibrator(bundle, rows, _read_truth(truth, outputs), coverage, noise, heads or None)
     with _progress_bar() as progress:
         calibrated = calibrator.run(progress)
     calibrated.save(out)

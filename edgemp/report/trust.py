@@ -11,10 +11,12 @@ from rich.text import Text
 from edgemp.bundle import Bundle
 from edgemp.methods import DEFAULT_METHOD, DEFAULT_SAMPLES
 from edgemp.trust import AuditReport
+from edgemp.trust.agreement import MEDIAN_TOLERANCE
 from edgemp.trust.coverage import Accuracy
 from edgemp.trust.outputs import Outputs
 
 _ACCURACY = ("RMSE", "NLL", "Interval", "Coverage", "Gaussian coverage")
+_COARSE_TOLERANCE = 1.5 * MEDIAN_TOLERANCE
 
 
 class Cells(NamedTuple):
@@ -62,7 +64,9 @@ def verdict(report: AuditReport) -> str:
     agrees = "agrees" if report.passed else "does not agree"
     caveat = ", but see the findings" if report.passed and report.findings else ""
     outcome = f"The default, {DEFAULT_METHOD}, {agrees} with Monte Carlo ({limits}){caveat}."
-    return f"{outcome} Recommended: {report.recommended}."
+    is_coarse = report.tolerance.median_error > _COARSE_TOLERANCE
+    doubt = " So few masks cannot tell the methods apart: audit with more." if is_coarse else ""
+    return f"{outcome} Recommended: {report.recommended}.{doubt}"
 
 
 def verdict_colour(report: AuditReport) -> str:

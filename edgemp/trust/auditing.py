@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from edgemp.arrays import as_rows
 from edgemp.bundle import Bundle
 from edgemp.bundle.calibration import DEFAULT_COVERAGE
+from edgemp.columns import by_name
 from edgemp.errors import EdgempError
 from edgemp.methods import DEFAULT_METHOD, MAX_SAMPLES, METHODS, Method
 from edgemp.network import Dropout
@@ -57,7 +58,7 @@ class Auditor:
         seed: int,
     ) -> None:
         require_bundle(bundle)
-        rows = as_rows(inputs, bundle.inputs, "inputs")
+        rows = as_rows(by_name(inputs, bundle.input_names, "inputs"), bundle.inputs, "inputs")
         noise = bundle.input_variance if input_variance is None else input_variance
         self.rows = Rows(rows, None if noise is None else as_variances(noise, "input_variance", rows.shape))
         self.bundle = bundle

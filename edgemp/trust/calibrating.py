@@ -1,6 +1,7 @@
 """Turn a bundle's variance into a predictive one, from rows with true values."""
 
 import math
+import warnings
 from dataclasses import asdict, dataclass, replace
 from numbers import Real
 from typing import Any
@@ -12,6 +13,7 @@ from edgemp import reference
 from edgemp.arrays import Float64, as_float32, as_rows
 from edgemp.bundle import CALIBRATED_METHODS, Bundle, Calibration, MethodFit
 from edgemp.bundle.calibration import DEFAULT_COVERAGE
+from edgemp.columns import by_name
 from edgemp.errors import EdgempError
 from edgemp.methods import DEFAULT_METHOD
 from edgemp.predictor import compile
@@ -35,6 +37,7 @@ _CONFORMAL_PERCENT = 30
 _HELD_OUT_PERCENT = 20
 _FEWEST_ROWS = 20
 _MOST_NEGATIVE_HEAD_SHARE = 0.25
+_SUSPICIOUS_RATIO = 2
 
 
 def calibrate(
@@ -88,7 +91,7 @@ class Calibrator:
         require_bundle(bundle)
         self.bundle = bundle
         self.coverage = _checked_coverage(coverage)
-        self.inputs = as_rows(inputs, bundle.inputs, "inputs")
+        self.inputs = as_rows(by_name(inputs, bundle.input_names, "inputs"), bundle.inputs, "inputs")
         self.outputs = Outputs.with_heads(bundle, variance_output)
         self.truth = self.outputs.select(truth, len(self.inputs))
         self.noise: Float64 | None = None
@@ -120,6 +123,8 @@ class Calibrator:
             self.truth[fitting] - mean, dropout, known, noise[predicted], self.noise
         )
         self._check_given_noise(method, shares)
+        if method == DEFAULT_METHOD:
+            self._warn_of_misfits(shares)
         variance = scale * shares.dropout + noise + shares.known
 
         def residuals(rows: RowNumbers, variance: Float64) -> Residuals:
@@ -166,7 +171,25 @@ class Calibrator:
             if negative[head] > _MOST_NEGATIVE_HEAD_SHARE:
                 raise EdgempError(
                     f"The variance head, {self.outputs.label(head)}, is negative on {negative[head]:.0%} of the rows."
-                    " If it is a log-variance, end the model with exp on it and freeze again."
+                    " If it is a log-variance, end the model with exp on it. In output_scaler, give it a mean of 0 and"
+                    " its output's scale squared. Then freeze again."
+                )
+
+    def _warn_of_misfits(self, shares: _Shares) -> None:
+        for truth, output in zip(self.truth.T, self.outputs.predicted, strict=True):
+            label, squared_error = self.outputs.label(output), np.mean((truth - shares.mean[:, output]) ** 2)
+            if 0 < _SUSPICIOUS_RATIO * truth.std() < math.sqrt(squared_error):
+                warnings.warn(
+                    f"The RMSE of {label} is {math.sqrt(squared_error):.3g}, where its true values have a std of only"
+                    f" {truth.std():.3g}. Check the order and the units of the columns.",
+                    stacklevel=5,
+                )
+            if 0 < _SUSPICIOUS_RATIO * squared_error < (known := shares.known[:, output].mean()):
+                warnings.warn(
+                    f"A variance head or frozen sensor noise gives {label} {known / squared_error:.1f} times its"
+                    " squared error, and neither is scaled. The conformal interval holds, but the variance is too"
+                    " large. Freeze the model without them to have the noise fitted.",
+                    stacklevel=5,
                 )
 
     def _check_given_noise(self, method: str, shares: _Shares) -> None:

@@ -55,7 +55,8 @@ def disagreement(
             f"The single shot, {method}, disagrees with Monte Carlo: its std is off by {score.median_error:.1%}"
             f" (median) and {score.p95_error:.1%} (95th percentile), and its mean by {score.mean_error:.2f} std."
             f" The limits are {tolerance.median_error:.1%}, {tolerance.p95_error:.1%} and {tolerance.mean_error:.2f}.",
-            f"Use {recommended}. Less noise, a lower dropout rate or wider layers bring the single shot closer.",
+            f"Use {recommended}. Less noise, a lower dropout rate or wider layers bring the single shot closer."
+            " Check too that the inputs are in the units that the bundle takes.",
         )
 
 

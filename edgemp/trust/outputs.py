@@ -10,6 +10,7 @@ import numpy as np
 
 from edgemp.arrays import Float64, as_float32, as_rows
 from edgemp.bundle import Bundle
+from edgemp.columns import by_name
 from edgemp.errors import EdgempError
 
 VarianceOutput = str | int | Sequence[str | int] | None
@@ -59,7 +60,7 @@ class Outputs:
 
     def select(self, truth: Any, rows: int) -> Float64:
         """The true values of the predicted outputs. A variance head's column may be there or not."""
-        table = as_float32(truth, "truth")
+        table = as_float32(by_name(truth, self.names, "truth"), "truth")
         if table.ndim == 2 and table.shape[1] == self.bundle.outputs:
             table = table[:, self.predicted]
         table = as_rows(table, len(self.predicted), "truth")

@@ -67,6 +67,10 @@ def test_audit_exits_1_when_the_default_is_outside_tolerance(run):
     assert "Recommended: mc with" in output
 
 
+def test_audit_says_when_its_masks_are_too_few_to_choose_by(run):
+    assert "So few masks" in " ".join(run("audit", "model.emp", *QUICK)[1].split())
+
+
 def test_audit_exits_1_without_any_uncertainty(run):
     bundles.two_saturating_layers().save("model.emp")
     status, output, _ = run("audit", "model.emp", *QUICK, "--html", "report.html")
@@ -92,6 +96,11 @@ def test_a_heads_column_is_optional_in_a_file(run, columns):
     calibration = edgemp.load("new.emp").calibration
     assert (status, calibration.variance_heads, calibration.coverage) == (0, ((0, 1),), 0.8)
     assert calibration.fits["skew"].noise_variance[0] == 0.25
+
+
+def test_heads_may_be_listed_with_commas(run):
+    options = ("--truth", "y.csv", "-o", "new.emp", "--variance-output", "0,1")
+    assert "names 2 of the 2 outputs" in run("calibrate", "model.emp", "--inputs", "x.npy", *options)[2]
 
 
 def test_bad_input_exits_2_and_writes_nothing(run):

@@ -134,6 +134,18 @@ def test_a_variance_head_supplies_the_noise():
     assert list(report.accuracy) == ["value"]
 
 
+def test_a_head_that_is_too_large_is_reported():
+    bundle = bundles.with_variance_head()
+    truth = bundles.observed(bundle, INPUTS, 0.1, 0.01)[:, 0]
+    with pytest.warns(UserWarning, match="times its squared error"):
+        edgemp.calibrate(bundle, INPUTS, truth, variance_output="spread")
+
+
+def test_true_values_in_other_units_are_reported():
+    with pytest.warns(UserWarning, match="RMSE of output 1 .* units"):
+        edgemp.calibrate(bundles.healthy(), INPUTS, TRUTH + np.array([0, 50]))
+
+
 @pytest.mark.parametrize("variance_output", ["spread", 1, "1", [-1], np.array([1])])
 def test_a_head_is_found_by_name_or_position(variance_output):
     assert Outputs.with_heads(bundles.with_variance_head(), variance_output).variance_heads == ((0, 1),)
