@@ -3,15 +3,20 @@ PYTHON ?= python3
 BIN := .venv/bin
 # The release that the tests run against. The package itself takes others.
 TORCH := torch==2.13.0
+# Most installed modules are never imported, so bytecode is written on first use rather than by pip.
+INSTALL := $(BIN)/pip install --quiet --no-compile $(TORCH) --editable
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint
+.PHONY: demo test lint toolchains
 
 demo: .venv/demo-installed
 	$(BIN)/edgemp demo
 
-test: .venv/test-installed
+test: .venv/test-installed toolchains
+	$(BIN)/pytest -n auto --dist worksteal
+
+toolchains:
 	.ci/toolchains
-	$(BIN)/pytest -n auto
 
 lint: .venv/test-installed
 	$(BIN)/ruff check .
@@ -23,9 +28,9 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 .venv/demo-installed: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet $(TORCH) --editable ".[torch]"
+	$(INSTALL) ".[torch]"
 	touch $@
 
 .venv/test-installed: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet $(TORCH) --editable ".[dev]"
+	$(INSTALL) ".[dev]"
 	touch $@
