@@ -41,13 +41,22 @@ def compile(
         raise EdgempError(f"compile needs a bundle from edgemp.freeze or edgemp.load, not {type(bundle).__name__}.")
     if not isinstance(threads, Integral) or not 1 <= threads <= _MAX_THREADS:
         raise EdgempError(f"threads must be a whole number from 1 to {_MAX_THREADS}, not {threads!r}.")
-    return Predictor(bundle, Method(DEFAULT_METHOD if method is None else method, samples, seed), int(threads))
+    return _warm(bundle, Method(DEFAULT_METHOD if method is None else method, samples, seed), int(threads))
+
+
+def _warm(bundle: Bundle, method: Method, threads: int) -> "Predictor":
+    predictor, x = Predictor(bundle, method, threads), bundle.test_inputs[:1].copy()
+    predictor.predict_into(x[0], *np.empty((2, bundle.outputs), np.float32))
+    predictor._predict_rows(x, None, None)
+    predictor._linearize_rows(x, None, None, with_jacobian=True)
+    return predictor
 
 
 class Predictor:
     """Made by `compile`. It can be pickled, and called from several threads at once."""
 
-    def __init__(self, bundle: Bundle, method: Method, threads: int) -> None:
+    def __init__(self, bundle: Bundle, method: Method, threads: int = 1) -> None:
+        """Not warm: covariances are compiled on first use, which spares tools that never ask for one."""
         self._bundle, self._method, self._threads = bundle, method, threads
         self._inputs, self._outputs, self._input_names = bundle.inputs, bundle.outputs, bundle.input_names
         passes = method.samples if method.name == "mc" else 2
@@ -61,13 +70,8 @@ class Predictor:
         self._workspace = self.new_workspace()
         self._per_thread = threading.local()
 
-        x = bundle.test_inputs[:1].copy()
-        self.predict_into(x[0], *np.empty((2, self._outputs), np.float32))
-        self._predict_rows(x, None, None)
-        self._linearize_rows(x, None, None, with_jacobian=True)
-
     def __reduce__(self) -> tuple[Any, ...]:
-        return Predictor, (self._bundle, self._method, self._threads)
+        return _warm, (self._bundle, self._method, self._threads)
 
     def __repr__(self) -> str:
         return f"<Predictor {self._bundle.name!r}: {self._method.name}>"

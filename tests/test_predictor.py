@@ -242,6 +242,16 @@ def test_many_threads_share_a_predictor(predictor):
         list(pool.map(hammer, range(64)))
 
 
+@pytest.mark.parametrize("pickled", [False, True])
+def test_no_call_has_to_compile(pickled, monkeypatch):
+    predictor = edgemp.compile(BUNDLE)
+    if pickled:
+        predictor = pickle.loads(pickle.dumps(predictor))
+    monkeypatch.setattr("edgemp.compiler.kernels.jit", lambda *_, **__: pytest.fail("compiled during a call"))
+    assert predictor.predict_into(ROWS[0], *outputs()) == 0
+    np.testing.assert_allclose(predictor.linearize(ROWS)[0], predictor(ROWS)[0], rtol=1e-4, atol=1e-5)
+
+
 def test_pickles_with_its_settings():
     predictor = edgemp.compile(BUNDLE, "mc", samples=9, seed=5, threads=2)
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(predictor))(ROWS), predictor(ROWS))

@@ -39,9 +39,12 @@ class Kernels:
         loaded = Native(predict.symbol)
         parameters = _PROGRESS, _in(2), _out(2), _out(2), _STATUSES
         self.predict_rows = self._jit(_predict_rows, parameters, PREDICT=loaded, BLOCK=block[0] if block else loaded)
+
+    @cached_property
+    def linearize_rows(self) -> Any:
         inputs = _PROGRESS, _in(2), types.Optional(_in(2)), types.Optional(_in(2))
         results = _out(2), _out(3), types.Optional(_out(3)), _STATUSES
-        self.linearize_rows = self._jit(_linearize_rows, inputs + results, LINEARIZE=self._linearize)
+        return self._jit(_linearize_rows, inputs + results, LINEARIZE=self._linearize)
 
     @cached_property
     def linearize(self) -> Any:

@@ -14,7 +14,7 @@ from edgemp.columns import by_name
 from edgemp.errors import EdgempError
 from edgemp.methods import DEFAULT_METHOD, MAX_SAMPLES, METHODS, Method
 from edgemp.network import Dropout
-from edgemp.predictor import compile
+from edgemp.predictor import Predictor
 from edgemp.trust import findings
 from edgemp.trust.agreement import Tolerance, recommend, score, seconds_per_row
 from edgemp.trust.coverage import Residuals
@@ -88,7 +88,7 @@ class Auditor:
         predictors, moments, seconds = {}, {}, {}
         for done, method in enumerate(methods):
             progress(f"Running {method}", done / len(methods))
-            predictor = predictors[method] = compile(self.raw, method=method, seed=self.seed)
+            predictor = predictors[method] = Predictor(self.raw, Method(method, seed=self.seed))
             moments[method] = sampled.through(predictor)
             seconds[method] = seconds_per_row(predictor, sampled, affordable_rows(self.raw, DEFAULT_MASKS))
         truth = MonteCarlo.run(self.raw, sampled, self.masks, self.seed, progress)
@@ -124,7 +124,7 @@ class Auditor:
         if calibration:
             coverage, factor = calibration.coverage, calibration.fits[DEFAULT_METHOD].conformal_factor[predicted]
         method = DEFAULT_METHOD if calibration or self.has_uncertainty else "plain"
-        moments = self.rows.through(compile(self.bundle, method=method))
+        moments = self.rows.through(Predictor(self.bundle, Method(method)))
         residuals = Residuals(moments.columns(predicted), self.truth)
         accuracy = dict(zip(self.outputs.labels, residuals.accuracy(coverage, factor), strict=True))
         found = [*report.findings, *findings.miscoverage(accuracy, coverage, len(self.rows), bool(calibration))]

@@ -15,8 +15,8 @@ from edgemp.bundle import CALIBRATED_METHODS, Bundle, Calibration, MethodFit
 from edgemp.bundle.calibration import DEFAULT_COVERAGE
 from edgemp.columns import by_name
 from edgemp.errors import EdgempError
-from edgemp.methods import DEFAULT_METHOD
-from edgemp.predictor import compile
+from edgemp.methods import DEFAULT_METHOD, Method
+from edgemp.predictor import Predictor
 from edgemp.trust import guard
 from edgemp.trust.coverage import Residuals, fewest_conformal_rows, gaussian_factor
 from edgemp.trust.fitting import fit_scale_and_noise
@@ -141,10 +141,10 @@ class Calibrator:
     def _shares(self, method: str) -> _Shares:
         """Ask the kernels themselves, with dropout's share scaled by 1 and by 0."""
         rows = Rows(self.inputs)
-        whole = rows.through(compile(self._scaled_by(1), method=method))
+        whole = rows.through(Predictor(self._scaled_by(1), Method(method)))
         known = np.zeros_like(whole.variance)
         if self.outputs.variance_heads or self.bundle.input_variance is not None:
-            known = rows.through(compile(self._scaled_by(0), method=method)).variance
+            known = rows.through(Predictor(self._scaled_by(0), Method(method))).variance
         return _Shares(whole.mean, np.maximum(whole.variance - known, 0), known)
 
     def _scaled_by(self, scale: float) -> Bundle:

@@ -8,7 +8,8 @@ import numpy as np
 
 from edgemp.arrays import Float64
 from edgemp.bundle import Bundle
-from edgemp.predictor import compile
+from edgemp.methods import Method
+from edgemp.predictor import Predictor
 from edgemp.trust.moments import Moments, Progress, Rows, resolution
 
 BATCHES = 10
@@ -38,7 +39,7 @@ class MonteCarlo:
         batches = []
         for batch in range(BATCHES):
             progress("Sampling Monte Carlo", batch / BATCHES)
-            predictor = compile(bundle, method="mc", samples=batch_masks, seed=seed + 1 + batch, threads=_THREADS)
+            predictor = Predictor(bundle, Method("mc", batch_masks, seed + 1 + batch), _THREADS)
             batches.append(rows.through(predictor))
         return cls(batches, batch_masks)
 
