@@ -1,10 +1,7 @@
 """Predict with a bundle from Python."""
 
-import os
 import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache
 from numbers import Integral
 from typing import Any
 
@@ -16,10 +13,12 @@ from edgemp.bundle import Bundle
 from edgemp.columns import by_name
 from edgemp.compiler.instruction_sets import host_instruction_set
 from edgemp.compiler.kernels import Kernels
+from edgemp.compiler.teamwork import Seat
 from edgemp.errors import EdgempError
 from edgemp.methods import DEFAULT_METHOD, DEFAULT_SAMPLES, Method
 from edgemp.sensor_noise import checked_noise
 from edgemp.status import Status
+from edgemp.team import Team
 
 Statuses = NDArray[np.int32]
 
@@ -68,7 +67,7 @@ class Predictor:
         """kernel(weights, workspace, x, mean, variance) -> status, for use inside @njit functions."""
         # Threads can share this workspace, because `kernel` holds the GIL while it runs.
         self._workspace = self.new_workspace()
-        self._per_thread = threading.local()
+        self._team, self._per_thread = Team(threads), threading.local()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _warm, (self._bundle, self._method, self._threads)
@@ -167,21 +166,13 @@ class Predictor:
         )
         return [mean, covariance] if jacobian is None else [mean, covariance, jacobian], statuses
 
-    def _share(self, kernel: Callable[..., None], x: Float32, *arguments: object) -> None:
-        """Work through a batch, helped by those of the pool's threads that wake in time."""
-        progress = np.zeros(1, np.int64)
-
-        def work() -> None:
+    def _share(self, kernel: Callable[..., bool], x: Float32, *arguments: object) -> None:
+        def work(seat: Seat) -> bool:
             if not hasattr(self._per_thread, "workspace"):
                 self._per_thread.workspace = self.new_workspace()
-            kernel(self.weights, self._per_thread.workspace, progress, x, *arguments)
+            return kernel(self.weights, self._per_thread.workspace, seat, x, *arguments)
 
-        threads = min(self._threads, len(x) // self._rows_per_thread)
-        helpers = [_pool(os.getpid()).submit(work) for _ in range(threads - 1)]
-        work()
-        for helper in helpers:
-            if not helper.cancel():
-                helper.result()
+        self._team.share(work, worth=len(x) // self._rows_per_thread)
 
     def _misfit(self, x: object, mean: object, variance: object) -> EdgempError:
         wanted = {"x": (x, self._inputs), "mean": (mean, self._outputs), "variance": (variance, self._outputs)}
@@ -198,12 +189,6 @@ class Predictor:
                 continue
             return EdgempError(f"{name} is {found}. predict_into needs one like np.zeros({length}, np.float32).")
         return EdgempError("predict_into needs plain NumPy arrays, and the predictor's own weights.")
-
-
-@cache
-def _pool(process: int) -> ThreadPoolExecutor:
-    """One for each process, because threads do not survive a fork."""
-    return ThreadPoolExecutor(_MAX_THREADS, "edgemp")
 
 
 def _require_usable(x: Float32, statuses: Statuses) -> None:

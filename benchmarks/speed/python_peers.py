@@ -9,7 +9,7 @@ import torch
 import edgemp
 from benchmarks.markdown_table import print_table
 from benchmarks.speed.networks import SHAPES, Contestant
-from benchmarks.speed.stopwatch import from_python, microseconds
+from benchmarks.speed.stopwatch import from_python, microseconds, microseconds_after_a_pause
 
 BATCH = 1024
 
@@ -45,7 +45,8 @@ def batches():
     def row(net):
         ours = [partial(edgemp.compile(net.bundle, "diagonal", threads=n), net.rows[:BATCH]) for n in (1, 2)]
         one, two, runtime = times = microseconds(*ours, onnx_runtime(net, BATCH), round_seconds=0.04) / BATCH
-        return [net.name, *(f"{time:.3f}" for time in times), f"{one / runtime:.2f}", f"{one / two:.2f}"]
+        ratios = one / runtime, one / two, np.divide(*microseconds_after_a_pause(*ours))
+        return [net.name, *(f"{time:.3f}" for time in times), *(f"{ratio:.2f}" for ratio in ratios)]
 
     header = [
         "Network",
@@ -54,5 +55,6 @@ def batches():
         "ORT, µs a row",
         "`diagonal` / ORT",
         "One / two threads",
+        "The same, after a pause",
     ]
     print_table(header, [row(Contestant(shape)) for shape in SHAPES])

@@ -1,5 +1,6 @@
 """Time rivals in turns, so that a drifting clock speed hits them all alike."""
 
+import time
 import timeit
 from functools import partial
 
@@ -15,6 +16,12 @@ def microseconds(*calls, round_seconds=0.004):
     repeats = [max(1, int(round_seconds / min(timer.repeat(3, 1)))) for timer in timers]
     rounds = [[timer.timeit(n) / n for timer, n in zip(timers, repeats, strict=True)] for _ in range(ROUNDS)]
     return 1e6 * np.min(rounds, axis=0)
+
+
+def microseconds_after_a_pause(*calls, seconds=0.005):
+    """The median time of each call in a loop that sleeps between its steps."""
+    timers = [timeit.Timer(call, setup=partial(time.sleep, seconds)) for call in calls]
+    return 1e6 * np.median([[timer.timeit(1) for timer in timers] for _ in range(8 * ROUNDS)], axis=0)
 
 
 def outputs_for(predictor, x):

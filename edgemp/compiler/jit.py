@@ -22,6 +22,7 @@ from numba.core.caching import NullCache
 from numba.core.compiler import CompileResult
 from numba.extending import intrinsic
 
+from edgemp.compiler import teamwork
 from edgemp.compiler.print_llvm import SYMBOL
 from edgemp.errors import EdgempError
 from edgemp.files import write_atomically
@@ -59,16 +60,6 @@ def jit(template: Callable[..., Any], signature: Any, constants: dict[str, objec
     return dispatcher
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def claim(_: Any, counter: Any, amount: Any) -> Any:
-    """claim(counter, amount) adds to counter[0] atomically, and returns what it held before."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.atomic_rmw("add", _pointer(context, builder, counter, arguments[0]), arguments[1], "monotonic")
-
-    return types.int64(counter, types.int64), generate
-
-
 def cache_folder() -> Path:
     home = os.environ.get("XDG_CACHE_HOME") or Path("~/.cache").expanduser()
     return Path(os.environ.get("EDGEMP_CACHE_DIR") or Path(home, "edgemp"))
@@ -97,7 +88,8 @@ class _Cache(NullCache):  # type: ignore[misc]
         return hashlib.sha256(self._key.encode() + payload).digest()
 
     def _path(self, codegen: Any) -> Path:
-        machine = codegen.magic_tuple(), sys.implementation.cache_tag, numpy.__version__, Path(__file__).read_bytes()
+        sources = [Path(file).read_bytes() for file in (__file__, teamwork.__file__)]
+        machine = codegen.magic_tuple(), sys.implementation.cache_tag, numpy.__version__, sources
         return cache_folder() / hashlib.sha256(repr((self._key, machine)).encode()).hexdigest()
 
 

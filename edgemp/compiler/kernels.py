@@ -12,9 +12,10 @@ from edgemp.arrays import Float32
 from edgemp.bundle import Bundle
 from edgemp.compiler import ir, memory
 from edgemp.compiler.instruction_sets import CACHE_LINE, InstructionSet
-from edgemp.compiler.jit import Native, claim, jit
+from edgemp.compiler.jit import Native, jit
 from edgemp.compiler.plan import Planner
 from edgemp.compiler.print_llvm import module_text
+from edgemp.compiler.teamwork import SEAT, Seat, arrive, claim, leave
 from edgemp.errors import EdgempError
 from edgemp.methods import Method
 
@@ -37,12 +38,12 @@ class Kernels:
 
         self.predict = self._jit(_predict, (_in(1), _out(1), _out(1)), PREDICT=predict)
         loaded = Native(predict.symbol)
-        parameters = _PROGRESS, _in(2), _out(2), _out(2), _STATUSES
+        parameters = SEAT, _in(2), _out(2), _out(2), _STATUSES
         self.predict_rows = self._jit(_predict_rows, parameters, PREDICT=loaded, BLOCK=block[0] if block else loaded)
 
     @cached_property
     def linearize_rows(self) -> Any:
-        inputs = _PROGRESS, _in(2), types.Optional(_in(2)), types.Optional(_in(2))
+        inputs = SEAT, _in(2), types.Optional(_in(2)), types.Optional(_in(2))
         results = _out(2), _out(3), types.Optional(_out(3)), _STATUSES
         return self._jit(_linearize_rows, inputs + results, LINEARIZE=self._linearize)
 
@@ -83,7 +84,6 @@ def _out(dimensions: int) -> Any:
     return types.Array(types.float32, dimensions, "C")
 
 
-_PROGRESS = types.Array(types.int64, 1, "C")
 _STATUSES = types.Array(types.int32, 1, "C")
 
 # The functions below are templates. `jit` gives each copy its own values for these names.
@@ -113,17 +113,18 @@ def _linearize(
     return LINEARIZE((weights, workspace, x, None, noise, mean, covariance, jacobian))
 
 
-# Threads that share a batch each make the same call, and claim rows through `progress` until none are left.
+# Threads that share a batch each make the same call, and claim rows until none are left.
 
 
 def _predict_rows(
-    weights: Float32, workspace: Float32, progress: Any, x: Float32, mean: Float32, variance: Float32, statuses: Any
-) -> None:
+    weights: Float32, workspace: Float32, seat: Seat, x: Float32, mean: Float32, variance: Float32, statuses: Any
+) -> Any:
     """`statuses` comes as zeros. A block with any other status is done again, row by row."""
+    arrive(seat)
     while True:
-        first = claim(progress, CLAIM)
+        first = claim(seat, CLAIM)
         if first >= len(x):
-            return
+            return leave(seat)
         for start in range(first, min(first + CLAIM, len(x)), ROWS):
             stop = min(start + ROWS, len(x))
             if stop - start < ROWS or BLOCK((weights, workspace, x[start], mean[start], variance[start])):
@@ -134,7 +135,7 @@ def _predict_rows(
 def _linearize_rows(
     weights: Float32,
     workspace: Float32,
-    progress: Any,
+    seat: Seat,
     x: Float32,
     input_variance: Any,
     input_covariance: Any,
@@ -142,11 +143,12 @@ def _linearize_rows(
     covariance: Float32,
     jacobian: Any,
     statuses: Any,
-) -> None:
+) -> Any:
+    arrive(seat)
     while True:
-        i = claim(progress, 1)
+        i = claim(seat, 1)
         if i >= len(x):
-            return
+            return leave(seat)
         variance = None if input_variance is None else input_variance[i]
         slopes = None if jacobian is None else jacobian[i]
         statuses[i] = LINEARIZE((weights, workspace, x[i], variance, input_covariance, mean[i], covariance[i], slopes))
