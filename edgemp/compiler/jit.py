@@ -22,7 +22,6 @@ from numba.core.caching import NullCache
 from numba.core.compiler import CompileResult
 from numba.extending import intrinsic
 
-from edgemp.compiler import teamwork
 from edgemp.compiler.print_llvm import SYMBOL
 from edgemp.errors import EdgempError
 from edgemp.files import write_atomically
@@ -46,7 +45,7 @@ class Native:
 
 def jit(template: Callable[..., Any], signature: Any, constants: dict[str, object], *, nogil: bool = False) -> Any:
     """Compile `template` for one signature, with `constants` among its globals. It will never compile again."""
-    identity = inspect.getsource(template), str(signature), sorted(constants.items()), nogil, numba.__version__
+    identity = _sources(template), str(signature), sorted(constants.items()), nogil, numba.__version__
     key = hashlib.sha256(repr(identity).encode()).hexdigest()
     bound = {name: _intrinsic(value) if isinstance(value, Native) else value for name, value in constants.items()}
     function = FunctionType(template.__code__, template.__globals__ | bound)
@@ -63,6 +62,13 @@ def jit(template: Callable[..., Any], signature: Any, constants: dict[str, objec
 def cache_folder() -> Path:
     home = os.environ.get("XDG_CACHE_HOME") or Path("~/.cache").expanduser()
     return Path(os.environ.get("EDGEMP_CACHE_DIR") or Path(home, "edgemp"))
+
+
+def _sources(template: Callable[..., Any]) -> list[str]:
+    """The template's, and the modules' whose functions it calls, because Numba compiles those into it."""
+    called = filter(inspect.isfunction, inspect.getclosurevars(template).globals.values())
+    modules = sorted({function.__module__ for function in called})
+    return [inspect.getsource(template), *(inspect.getsource(sys.modules[name]) for name in modules)]
 
 
 class _Cache(NullCache):  # type: ignore[misc]
@@ -88,8 +94,7 @@ class _Cache(NullCache):  # type: ignore[misc]
         return hashlib.sha256(self._key.encode() + payload).digest()
 
     def _path(self, codegen: Any) -> Path:
-        sources = [Path(file).read_bytes() for file in (__file__, teamwork.__file__)]
-        machine = codegen.magic_tuple(), sys.implementation.cache_tag, numpy.__version__, sources
+        machine = codegen.magic_tuple(), sys.implementation.cache_tag, numpy.__version__, Path(__file__).read_bytes()
         return cache_folder() / hashlib.sha256(repr((self._key, machine)).encode()).hexdigest()
 
 
@@ -100,7 +105,7 @@ def _intrinsic(native: Native) -> Any:
             module.triple, module.data_layout = builder.module.triple, builder.module.data_layout
             context.active_code_library.add_llvm_module(module)
         values = cgutils.unpack_tuple(builder, arguments[0])
-        pointers = [_pointer(context, builder, *each) for each in zip(signature.args[0], values, strict=True)]
+        pointers = [data_pointer(context, builder, *each) for each in zip(signature.args[0], values, strict=True)]
         kind = llvm_ir.FunctionType(llvm_ir.IntType(32), [pointer.type for pointer in pointers])
         return builder.call(cgutils.get_or_insert_function(builder.module, kind, native.symbol), pointers)
 
@@ -110,12 +115,12 @@ def _intrinsic(native: Native) -> Any:
     return intrinsic(call)
 
 
-def _pointer(context: Any, builder: Any, kind: Any, value: Any) -> Any:
+def data_pointer(context: Any, builder: Any, kind: Any, value: Any) -> Any:
     null = llvm_ir.FloatType().as_pointer()(None)
     if kind == types.none:
         return null
     if isinstance(kind, types.Optional):
         optional = context.make_helper(builder, kind, value)
         given = cgutils.as_bool_bit(builder, optional.valid)
-        return builder.select(given, _pointer(context, builder, kind.type, optional.data), null)
+        return builder.select(given, data_pointer(context, builder, kind.type, optional.data), null)
     return context.make_array(kind)(context, builder, value).data

@@ -12,6 +12,8 @@ from numba import types
 from numba.extending import intrinsic, register_jitable
 from numpy.typing import NDArray
 
+from edgemp.compiler.jit import data_pointer
+
 Counters = NDArray[np.int64]
 Seat = tuple[Counters, Counters, bool]
 """The batch's progress, the count of batches that the team has begun, and whether this thread is the caller."""
@@ -77,4 +79,4 @@ def _read(_: Any, counters: Any, index: Any) -> Any:
 
 
 def _address(context: Any, builder: Any, counters: Any, arguments: Any) -> Any:
-    return builder.gep(context.make_array(counters)(context, builder, arguments[0]).data, [arguments[1]])
+    return builder.gep(data_pointer(context, builder, counters, arguments[0]), [arguments[1]])
