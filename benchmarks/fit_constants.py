@@ -11,7 +11,7 @@ import numpy as np
 from numpy.polynomial import hermite_e, legendre, polynomial
 from scipy import optimize, special, stats
 
-from edgemp.activations import FUNCTIONS
+from edgemp.graph.activations import FUNCTIONS
 
 OUTPUT = Path(__file__).parents[1] / "edgemp/rules/constants.py"
 TAIL_CUTOFF = 5.5

@@ -19,14 +19,15 @@ _HOMES = {
     "emit_c": "emit",
     "freeze": "importers",
     "audit": "trust",
-    "calibrate": "trust",
+    "calibrate": "fitting.calibrating",
 }
 
 if TYPE_CHECKING:
     from edgemp.emit import emit_c
+    from edgemp.fitting.calibrating import calibrate
     from edgemp.importers import freeze
     from edgemp.predictor import Predictor, compile
-    from edgemp.trust import audit, calibrate
+    from edgemp.trust import audit
 else:
 
     def __getattr__(name: str) -> object:

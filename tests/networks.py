@@ -5,21 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from edgemp import Bundle, reference
-from edgemp.activations import FUNCTIONS
 from edgemp.bundle import CALIBRATED_METHODS, Calibration, MethodFit
-from edgemp.network import (
-    Activation,
-    Add,
-    Concat,
-    Dense,
-    Dropout,
-    Input,
-    LayerNorm,
-    Network,
-    Scale,
-    Slice,
-    Softmax,
-)
+from edgemp.graph.activations import FUNCTIONS
+from edgemp.graph.layers import Activation, Add, Concat, Dense, Dropout, Input, LayerNorm, Scale, Slice, Softmax
+from edgemp.graph.network import Network
 
 PARAMETERS = {"leaky_relu": (0.1,), "elu": (1.0,), "clip": (-0.5, 1.0)}
 

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from edgemp import network as graph
+from edgemp.graph import layers as graph
 
 TORCH_ACTIVATIONS = {
     "relu": F.relu,

@@ -11,13 +11,13 @@ import numpy as np
 
 from benchmarks.markdown_table import print_table
 from benchmarks.speed.networks import Contestant
-from edgemp.compiler.header import render_header
+from edgemp.compiler.c.header import render_header
 from edgemp.emit.firmware import Model
 from edgemp.emit.headers import as_model, instruction_set_of
+from edgemp.emit.targets import find_target
 from edgemp.harness.building import running
 from edgemp.harness.timing import time_device
 from edgemp.methods import Method
-from edgemp.targets import find_target
 
 np.seterr(all="warn", under="ignore")  # importing emlearn makes every underflow an error
 

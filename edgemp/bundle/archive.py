@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from edgemp.arrays import Float32
 from edgemp.errors import EdgempError
-from edgemp.files import PathLike, checked_path
+from edgemp.support.arrays import Float32
+from edgemp.support.files import PathLike, checked_path
 
 FORMAT = "edgemp"
 FORMAT_VERSION = 1

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
-from edgemp.arrays import Float32, frozen_array
 from edgemp.errors import EdgempError
 from edgemp.methods import METHODS
+from edgemp.support.arrays import Float32, frozen_array
 
 CALIBRATED_METHODS = tuple(method for method in METHODS if method != "plain")
 DEFAULT_COVERAGE = 0.9

@@ -4,13 +4,14 @@ from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any
 
-from edgemp import network as graph
-from edgemp.arrays import Float32, as_rows, frozen_array
 from edgemp.bundle import archive
 from edgemp.bundle.calibration import Calibration, MethodFit
 from edgemp.errors import EdgempError
-from edgemp.files import PathLike, write_atomically
-from edgemp.network import Network, Node
+from edgemp.graph import layers as graph
+from edgemp.graph.layers import Node
+from edgemp.graph.network import Network
+from edgemp.support.arrays import Float32, as_rows, frozen_array
+from edgemp.support.files import PathLike, write_atomically
 
 MAX_NAME_LENGTH = 200
 MAX_TEST_ROWS = 256

@@ -9,11 +9,11 @@ import numpy as np
 import typer
 
 import edgemp
-from edgemp.arrays import Float64, as_float32
 from edgemp.bundle import Bundle
 from edgemp.cli.console import CHECK_FAILED, messages, results
 from edgemp.demo import SHIPPED_MODEL, pendulum
 from edgemp.methods import DEFAULT_METHOD, DEFAULT_SAMPLES
+from edgemp.support.arrays import Float64, as_float32
 from edgemp.tables import write_table
 
 _ROWS = 200
@@ -87,9 +87,9 @@ def _predict(bundle: Bundle) -> None:
 
 def _verify(bundle: Bundle) -> None:
     from edgemp import harness
+    from edgemp.emit.targets import find_target
     from edgemp.harness.building import is_ready
     from edgemp.report.devices import verification_report
-    from edgemp.targets import find_target
 
     host = find_target("host")
     for target, code in {"numba": "the Numba predictor", "host": "the C header"}.items():

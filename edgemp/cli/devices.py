@@ -110,9 +110,9 @@ def bench(
 
 def targets() -> None:
     """List the targets, and what to install for those that cannot run here."""
+    from edgemp.emit.targets import find_target, shipped_names
     from edgemp.harness.building import is_ready
     from edgemp.report.devices import targets_report
-    from edgemp.targets import find_target, shipped_names
 
     rows: list[tuple[str, str, str | None]] = [("numba", "The Numba predictor on this machine", None)]
     for target in map(find_target, shipped_names()):

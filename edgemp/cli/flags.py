@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from edgemp.arrays import Float32, as_float32
 from edgemp.errors import EdgempError
+from edgemp.support.arrays import Float32, as_float32
 from edgemp.tables import read_table
 
 

@@ -5,12 +5,12 @@ from typing import Annotated
 
 import typer
 
-from edgemp.arrays import Float32
 from edgemp.bundle import load
 from edgemp.cli.console import messages, results
 from edgemp.cli.flags import check_not_overwritten, rows_from, variance_from
 from edgemp.errors import EdgempError
-from edgemp.network import Dropout
+from edgemp.graph.layers import Dropout
+from edgemp.support.arrays import Float32
 from edgemp.tables import read_table
 
 _MODELS = "An ONNX, .pt2, TorchScript or pickled model, or a factory: module:callable or file.py:callable."

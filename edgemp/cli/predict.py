@@ -10,7 +10,6 @@ import numpy as np
 import typer
 from rich.progress import Progress
 
-from edgemp.arrays import Float32
 from edgemp.bundle import Bundle, load
 from edgemp.cli.console import messages
 from edgemp.cli.devices import BundlePath
@@ -18,6 +17,7 @@ from edgemp.cli.flags import check_not_overwritten, rows_from, variance_from
 from edgemp.errors import EdgempError
 from edgemp.methods import DEFAULT_METHOD, DEFAULT_SAMPLES, METHODS
 from edgemp.status import Status
+from edgemp.support.arrays import Float32
 from edgemp.tables import stream_table, write_table
 
 if TYPE_CHECKING:

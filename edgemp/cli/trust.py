@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from rich.progress import Progress
 
-from edgemp.arrays import Float32
 from edgemp.bundle import Bundle, load
 from edgemp.bundle.calibration import DEFAULT_COVERAGE
 from edgemp.cli.console import CHECK_FAILED, messages, print_json, results
 from edgemp.cli.devices import AsJson, BundlePath
 from edgemp.cli.flags import check_not_overwritten, rows_from, variance_from
 from edgemp.errors import EdgempError
-from edgemp.files import write_atomically
 from edgemp.methods import DEFAULT_METHOD
+from edgemp.support.arrays import Float32
+from edgemp.support.files import write_atomically
 from edgemp.tables import read_table
 
 if TYPE_CHECKING:
@@ -77,8 +77,8 @@ def calibrate(
     ] = None,
 ) -> None:
     """Write a bundle whose variance is predictive, from rows that the model was not trained on."""
+    from edgemp.fitting.calibrating import Calibrator
     from edgemp.report.trust import calibration_summary
-    from edgemp.trust.calibrating import Calibrator
     from edgemp.trust.outputs import Outputs
 
     check_not_overwritten(out, inputs, truth)

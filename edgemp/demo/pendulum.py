@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from edgemp.arrays import Float64
+from edgemp.support.arrays import Float64
 
 INPUT_NAMES = ("angle", "speed", "torque")
 OUTPUT_NAMES = ("acceleration",)

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from edgemp.demo import SHIPPED_MODEL, pendulum
-from edgemp.files import replacing
+from edgemp.support.files import replacing
 
 _WIDTH = 128
 _DROPOUT_RATE = 0.1

@@ -6,8 +6,8 @@ from pathlib import Path
 from edgemp.bundle import Bundle
 from edgemp.emit.headers import GENERIC, emit_target, header_for
 from edgemp.errors import EdgempError
-from edgemp.files import PathLike, write_atomically
 from edgemp.methods import Method
+from edgemp.support.files import PathLike, write_atomically
 
 __all__ = ["emit_c"]
 

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 
-from edgemp.assets import asset_folder
+from edgemp.emit.targets import Target
 from edgemp.errors import EdgempError
-from edgemp.targets import Target
-from edgemp.templates import render
+from edgemp.support.assets import asset_folder
+from edgemp.support.templates import render
 
 Files = dict[str, bytes]
 """Contents by relative path."""

@@ -1,13 +1,13 @@
 """The header for a method and a target."""
 
 from edgemp.bundle import Bundle
-from edgemp.compiler.header import Header, render_header
+from edgemp.compiler.c.header import Header, render_header
 from edgemp.compiler.instruction_sets import INSTRUCTION_SETS, host_instruction_set
 from edgemp.emit.firmware import Model
+from edgemp.emit.targets import Target, find_target
 from edgemp.errors import EdgempError
-from edgemp.files import PathLike
 from edgemp.methods import Method
-from edgemp.targets import Target, find_target
+from edgemp.support.files import PathLike
 
 GENERIC = "generic"
 

@@ -8,15 +8,15 @@ from importlib.metadata import version
 from pathlib import Path
 
 from edgemp.bundle import Bundle
-from edgemp.compiler.header import Header
+from edgemp.compiler.c.header import Header
 from edgemp.emit import firmware
 from edgemp.emit.firmware import Coverage, Files
 from edgemp.emit.headers import as_model, header_for
+from edgemp.emit.targets import Target
 from edgemp.errors import EdgempError
-from edgemp.files import write_atomically
 from edgemp.methods import METHODS, Method
-from edgemp.targets import Target
-from edgemp.templates import render
+from edgemp.support.files import write_atomically
+from edgemp.support.templates import render
 
 PROJECTS = ("cmake", "arduino")
 

@@ -13,16 +13,16 @@ from elftools.elf.constants import SH_FLAGS
 from elftools.elf.elffile import ELFFile
 
 from edgemp.bundle import Bundle
-from edgemp.compiler.header import Header
+from edgemp.compiler.c.header import Header
 from edgemp.emit import firmware
 from edgemp.emit.firmware import Coverage, Model
 from edgemp.emit.headers import as_model, instruction_set_of
+from edgemp.emit.targets import Target, shipped_names
 from edgemp.errors import EdgempError
 from edgemp.harness import processes
 from edgemp.harness.device import Firmware, Memory, Toolchain
 from edgemp.harness.link import Link
 from edgemp.methods import Method
-from edgemp.targets import Target, shipped_names
 
 BUILD_SECONDS = 900
 

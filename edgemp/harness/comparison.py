@@ -6,11 +6,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from edgemp import reference
-from edgemp.arrays import Float32, Float64
 from edgemp.bundle import Bundle
 from edgemp.methods import Method
 from edgemp.reference import Expected
 from edgemp.status import Status
+from edgemp.support.arrays import Float32, Float64
 
 JACOBIAN_TOLERANCE = 0.005
 """As for a standard deviation: both carry the error of the activations' fitted moments."""

@@ -5,12 +5,12 @@ from time import perf_counter_ns
 
 import numpy as np
 
-from edgemp.arrays import Float32, Float64
 from edgemp.bundle import Bundle
 from edgemp.compiler.instruction_sets import host_instruction_set
 from edgemp.emit.firmware import Coverage
 from edgemp.harness.device import NANOSECONDS, Linearization, Memory, Prediction, Toolchain
 from edgemp.methods import Method
+from edgemp.support.arrays import Float32, Float64
 
 NUMBA = "numba"
 

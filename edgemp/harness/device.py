@@ -9,10 +9,10 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from edgemp.arrays import Float32, Float64
 from edgemp.emit.firmware import Coverage
 from edgemp.errors import EdgempError
 from edgemp.harness.link import Command, Link
+from edgemp.support.arrays import Float32, Float64
 
 NANOSECONDS, CYCLES, INSTRUCTIONS = UNITS = ("ns", "cycles", "instructions")
 """In the order of `edgemp_unit`. Instructions are emulated."""

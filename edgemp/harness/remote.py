@@ -10,12 +10,12 @@ from dataclasses import replace
 
 from edgemp.emit import firmware
 from edgemp.emit.firmware import Coverage, Files, Model
+from edgemp.emit.targets import Target, find_target
 from edgemp.errors import EdgempError
 from edgemp.harness import processes
 from edgemp.harness.building import BUILD_SECONDS
 from edgemp.harness.device import Firmware, Toolchain
 from edgemp.harness.link import Link
-from edgemp.targets import Target, find_target
 
 SCHEME = "ssh://"
 

@@ -9,13 +9,13 @@ from typing import Generic, TypeVar
 from edgemp.bundle import Bundle
 from edgemp.emit.firmware import Coverage
 from edgemp.emit.headers import as_model, header_for
+from edgemp.emit.targets import find_target
 from edgemp.errors import EdgempError
 from edgemp.harness import building, remote, serial_port
 from edgemp.harness.desktop import NUMBA, Desktop
 from edgemp.harness.device import Device, Firmware
 from edgemp.harness.link import Link
 from edgemp.methods import DEFAULT_SAMPLES, Method
-from edgemp.targets import find_target
 
 Result = TypeVar("Result")
 Start = Callable[[Method], AbstractContextManager[Device]]

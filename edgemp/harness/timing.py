@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edgemp.arrays import Float32, Float64
 from edgemp.errors import EdgempError
 from edgemp.harness.device import CYCLES, INSTRUCTIONS, MAX_TIMED_CALLS, NANOSECONDS, Device
+from edgemp.support.arrays import Float32, Float64
 
 MOST_ROWS = 32
 MOST_CALLS = 10_000

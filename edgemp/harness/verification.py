@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from edgemp import reference
-from edgemp.arrays import Float32, as_rows
 from edgemp.bundle import Bundle
 from edgemp.emit.firmware import Coverage
 from edgemp.harness.comparison import Check, compare, compare_status, deviations, input_scale, matrix_tolerances
@@ -16,6 +15,7 @@ from edgemp.harness.device import INSTRUCTIONS, Device, Toolchain
 from edgemp.harness.sites import visit
 from edgemp.methods import METHODS, Method
 from edgemp.status import Status
+from edgemp.support.arrays import Float32, as_rows
 
 LINEARIZED_ROWS = 4
 MOST_COVARIANCE_INPUTS = 128

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from edgemp.activations import FUNCTIONS
-from edgemp.arrays import Float32, Float64, as_float32
 from edgemp.errors import EdgempError
+from edgemp.graph.activations import FUNCTIONS
+from edgemp.graph.layers import Activation, Add, Dense, LayerNorm, Node, Scale, Softmax
 from edgemp.importers import refusals
 from edgemp.importers.formulas import Formula, recognised
 from edgemp.importers.refusals import Unsupported, refusal
 from edgemp.importers.sites import Site
 from edgemp.importers.wiring import CONSTANT, OTHER_ROW, Value, Wiring, runs
-from edgemp.network import Activation, Add, Dense, LayerNorm, Node, Scale, Softmax
+from edgemp.support.arrays import Float32, Float64, as_float32
 
 Operand = Value | ArrayLike
 

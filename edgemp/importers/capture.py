@@ -8,10 +8,10 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from edgemp.arrays import Float64
 from edgemp.errors import EdgempError
+from edgemp.graph.network import Network
 from edgemp.importers.wiring import OTHER_ROW, Units
-from edgemp.network import Network
+from edgemp.support.arrays import Float64
 
 Shape = tuple[int, ...]
 

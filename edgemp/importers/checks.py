@@ -3,9 +3,9 @@
 import numpy as np
 
 from edgemp import reference
-from edgemp.arrays import Float32, Float64, as_float32
 from edgemp.errors import EdgempError
-from edgemp.network import Network
+from edgemp.graph.network import Network
+from edgemp.support.arrays import Float32, Float64, as_float32
 
 TEST_ROWS = 16
 _CHECKED_ROWS = 32

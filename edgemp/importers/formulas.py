@@ -9,11 +9,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edgemp.arrays import Float64
 from edgemp.errors import EdgempError
+from edgemp.graph.layers import Activation, Dense, LayerNorm, Node, Scale
 from edgemp.importers.sites import Site
-from edgemp.network import Activation, Dense, LayerNorm, Node, Scale
 from edgemp.reference.sampling import apply
+from edgemp.support.arrays import Float64
 
 _SPELLED_OUT = ("silu", "gelu", "gelu_tanh", "softsign", "softplus")
 _MAX_STEPS = 24

@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from edgemp.arrays import Float32, as_float32, as_rows
 from edgemp.bundle import Bundle
-from edgemp.columns import by_name, labels_of
 from edgemp.errors import EdgempError
-from edgemp.files import PathLike
+from edgemp.graph.layers import Dropout
 from edgemp.importers import checks, sites
 from edgemp.importers.capture import Examples, Source
 from edgemp.importers.scalers import Scaler, in_physical_units
 from edgemp.importers.sources import default_name, open_model
-from edgemp.network import Dropout
+from edgemp.support.arrays import Float32, as_float32, as_rows
+from edgemp.support.files import PathLike
 from edgemp.tables import read_table, row_shape
+from edgemp.tables.columns import by_name, labels_of
 
 
 def freeze(

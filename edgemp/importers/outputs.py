@@ -8,11 +8,12 @@ from dataclasses import replace
 import numpy as np
 
 from edgemp.errors import EdgempError
+from edgemp.graph.layers import Node
+from edgemp.graph.network import Network
 from edgemp.importers.capture import Feed
 from edgemp.importers.formulas import Formula
 from edgemp.importers.refusals import Unsupported, refusal
 from edgemp.importers.wiring import Value, Wiring
-from edgemp.network import Network, Node
 
 
 def chosen_outputs(available: Sequence[str], wanted: str | Sequence[str] | None) -> list[str]:

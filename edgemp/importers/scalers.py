@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from edgemp.arrays import Float32, Float64, frozen_array
 from edgemp.errors import EdgempError
-from edgemp.network import Input, Network, Node, Scale
+from edgemp.graph.layers import Input, Node, Scale
+from edgemp.graph.network import Network
+from edgemp.support.arrays import Float32, Float64, frozen_array
 
 _FAR = 20
 

@@ -8,7 +8,8 @@ from numbers import Real
 import numpy as np
 
 from edgemp.errors import EdgempError
-from edgemp.network import Dense, Dropout, Network, Node
+from edgemp.graph.layers import Dense, Dropout, Node
+from edgemp.graph.network import Network
 from edgemp.reference import sampling
 
 _SIDES = ("before", "after")

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from edgemp.errors import EdgempError
-from edgemp.files import PathLike
 from edgemp.importers.capture import Source
+from edgemp.support.files import PathLike
 
 _FOREIGN = {
     (".h5", ".hdf5", ".keras"): "a Keras file. Convert it to ONNX with tf2onnx, then declare its dropout sites",
@@ -34,13 +34,13 @@ def open_model(
     if _is_onnx(model):
         if weights is not None:
             raise EdgempError("An ONNX model holds its own weights. Leave out weights.")
-        from edgemp.importers.onnx_model import OnnxSource
+        from edgemp.importers.onnx.model import OnnxSource
 
         yield OnnxSource(model, output)
         return
     if sys.modules.get("torch") is None and find_spec("torch") is None:
         raise EdgempError("Only ONNX files are read without PyTorch. Install edgemp[torch], or give an .onnx file.")
-    from edgemp.importers.torch_model import open_module
+    from edgemp.importers.torch.model import open_module
 
     with open_module(model, output, weights, trust_pickle) as source:
         yield source

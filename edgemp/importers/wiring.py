@@ -11,10 +11,10 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from edgemp.arrays import Float64
 from edgemp.errors import EdgempError
+from edgemp.graph.layers import Concat, Dense, Input, Node, Slice
 from edgemp.importers.refusals import MIXES_ROWS, Unsupported
-from edgemp.network import Concat, Dense, Input, Node, Slice
+from edgemp.support.arrays import Float64
 
 Units = NDArray[np.int64]
 

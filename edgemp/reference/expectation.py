@@ -5,16 +5,17 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from edgemp import draws, structure
-from edgemp.arrays import Float64
 from edgemp.bundle import Bundle, Calibration
+from edgemp.graph import draws, structure
+from edgemp.graph.layers import Dropout, Node
+from edgemp.graph.network import Network
+from edgemp.graph.structure import InputCases, SoftmaxHead
 from edgemp.methods import Method
-from edgemp.network import Dropout, Network, Node
 from edgemp.reference.monte_carlo import cholesky, monte_carlo
 from edgemp.reference.sweeps import Moments, Sweep
 from edgemp.reference.tolerance import MEAN_SHARE, STD_SHARE, rounding_room
 from edgemp.status import Status
-from edgemp.structure import InputCases, SoftmaxHead
+from edgemp.support.arrays import Float64
 
 _ROWS_AT_ONCE = 32
 

@@ -3,11 +3,12 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from edgemp import draws
-from edgemp.arrays import Float64
+from edgemp.graph import draws
+from edgemp.graph.layers import Dropout
+from edgemp.graph.network import Network
 from edgemp.methods import Method
-from edgemp.network import Dropout, Network
 from edgemp.reference.sampling import run
+from edgemp.support.arrays import Float64
 
 _SAMPLES_AT_ONCE = 2_000
 

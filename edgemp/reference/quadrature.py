@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edgemp.arrays import Float64
-from edgemp.network import Activation
+from edgemp.graph.layers import Activation
+from edgemp.support.arrays import Float64
 
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(10)
 _REACH = 8

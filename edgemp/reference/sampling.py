@@ -5,8 +5,9 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import ArrayLike
 
-from edgemp.arrays import Float64
-from edgemp.network import Activation, Add, Concat, Dense, Dropout, LayerNorm, Network, Node, Scale, Slice, Softmax
+from edgemp.graph.layers import Activation, Add, Concat, Dense, Dropout, LayerNorm, Node, Scale, Slice, Softmax
+from edgemp.graph.network import Network
+from edgemp.support.arrays import Float64
 
 
 def plain(network: Network, rows: ArrayLike) -> Float64:

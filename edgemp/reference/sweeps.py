@@ -10,11 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edgemp import structure
-from edgemp.arrays import Float64
-from edgemp.network import Activation, Add, Concat, Dense, Dropout, LayerNorm, Network, Node, Scale, Slice
+from edgemp.graph import structure
+from edgemp.graph.layers import Activation, Add, Concat, Dense, Dropout, LayerNorm, Node, Scale, Slice
+from edgemp.graph.network import Network
+from edgemp.graph.structure import DroqBlock
 from edgemp.reference.quadrature import activation_moments
-from edgemp.structure import DroqBlock
+from edgemp.support.arrays import Float64
 
 Back = Callable[[Float64, Float64], tuple[Float64, Float64, Float64 | float]]
 Step = tuple[Float64, Float64, Back]

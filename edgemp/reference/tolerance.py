@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from edgemp import structure
-from edgemp.arrays import Float64
-from edgemp.network import Activation, Add, Concat, Dense, LayerNorm, Network, Node, Scale, Slice
+from edgemp.graph import structure
+from edgemp.graph.layers import Activation, Add, Concat, Dense, LayerNorm, Node, Scale, Slice
+from edgemp.graph.network import Network
 from edgemp.reference.sampling import apply
 from edgemp.reference.sweeps import Sweep
+from edgemp.support.arrays import Float64
 
 MEAN_SHARE = 0.002
 STD_SHARE = 0.005

@@ -8,8 +8,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from edgemp.arrays import Float64
 from edgemp.methods import DEFAULT_SAMPLES
+from edgemp.support.arrays import Float64
 from edgemp.trust.coverage import gaussian_factor
 from edgemp.trust.findings import output_size
 from edgemp.trust.results import Evidence

@@ -1,7 +1,7 @@
 """An audit as one self-contained web page."""
 
 from edgemp.report import audit_charts, trust
-from edgemp.templates import render
+from edgemp.support.templates import render
 from edgemp.trust.results import AuditReport, Evidence
 
 

@@ -10,11 +10,11 @@ from matplotlib.figure import Figure
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from edgemp.arrays import Float32, Float64
-from edgemp.files import replacing
 from edgemp.harness import Benchmark
 from edgemp.methods import DEFAULT_METHOD
 from edgemp.report.devices import duration, figures_table
+from edgemp.support.arrays import Float32, Float64
+from edgemp.support.files import replacing
 
 Prediction = tuple[Float32, Float32]
 """Means and variances, one row for each angle."""

@@ -8,7 +8,8 @@ from rich.table import Table
 from rich.text import Text
 
 from edgemp.bundle import Bundle
-from edgemp.network import Activation, Dense, Dropout, LayerNorm, Network, Node, Slice, Softmax
+from edgemp.graph.layers import Activation, Dense, Dropout, LayerNorm, Node, Slice, Softmax
+from edgemp.graph.network import Network
 
 
 def bundle_summary(bundle: Bundle) -> Text:

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from edgemp.arrays import Float32, as_float32
 from edgemp.errors import EdgempError
-from edgemp.files import PathLike
+from edgemp.support.arrays import Float32, as_float32
+from edgemp.support.files import PathLike
 from edgemp.tables.text import text_blocks
 from edgemp.tables.writing import write_table
 

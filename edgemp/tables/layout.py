@@ -8,9 +8,9 @@ from functools import partial
 from itertools import product
 from statistics import median_high
 
-from edgemp.columns import column_named, count_named, warn_taken_in_order
 from edgemp.errors import EdgempError
 from edgemp.tables.cells import is_comment, is_number, is_value
+from edgemp.tables.columns import column_named, count_named, warn_taken_in_order
 
 Row = tuple[int, list[str]]
 """A line's number, and its trimmed cells, of which there is at least one."""

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from edgemp.arrays import Float32, as_float32
 from edgemp.errors import EdgempError
+from edgemp.support.arrays import Float32, as_float32
 from edgemp.tables.cells import is_comment, is_number, respelled, trimmed
 from edgemp.tables.layout import Layout, Row, find_layout
 

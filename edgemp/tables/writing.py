@@ -8,8 +8,8 @@ from typing import BinaryIO, TextIO
 
 import numpy as np
 
-from edgemp.arrays import Float32
-from edgemp.files import replacing
+from edgemp.support.arrays import Float32
+from edgemp.support.files import replacing
 
 
 def write_table(path: Path | None, names: Sequence[str], blocks: Iterable[Float32]) -> None:

@@ -7,14 +7,14 @@ from numbers import Integral
 
 from numpy.typing import ArrayLike
 
-from edgemp.arrays import as_rows
 from edgemp.bundle import Bundle
 from edgemp.bundle.calibration import DEFAULT_COVERAGE
-from edgemp.columns import by_name
 from edgemp.errors import EdgempError
+from edgemp.graph.layers import Dropout
 from edgemp.methods import DEFAULT_METHOD, MAX_SAMPLES, METHODS, Method
-from edgemp.network import Dropout
 from edgemp.predictor import Predictor
+from edgemp.support.arrays import as_rows
+from edgemp.tables.columns import by_name
 from edgemp.trust import findings
 from edgemp.trust.agreement import Tolerance, recommend, score, seconds_per_row
 from edgemp.trust.coverage import Residuals

@@ -6,7 +6,7 @@ from statistics import NormalDist
 
 import numpy as np
 
-from edgemp.arrays import Float32, Float64
+from edgemp.support.arrays import Float32, Float64
 from edgemp.trust.moments import Moments, resolution
 
 

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edgemp.arrays import Float64
-from edgemp.network import Concat, Dropout, Network, Node, Scale, Softmax
+from edgemp.graph.layers import Concat, Dropout, Node, Scale, Softmax
+from edgemp.graph.network import Network
+from edgemp.support.arrays import Float64
 from edgemp.trust.agreement import MethodScore, Recommendation, Tolerance
 from edgemp.trust.coverage import Accuracy
 from edgemp.trust.moments import Moments, resolution

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from edgemp.arrays import Float32, Float64, as_float32
 from edgemp.bundle import Bundle
 from edgemp.errors import EdgempError
 from edgemp.predictor import Predictor
+from edgemp.support.arrays import Float32, Float64, as_float32
 
 RowNumbers = NDArray[np.integer[Any]]
 Progress = Callable[[str, float], None]

@@ -6,10 +6,10 @@ from functools import cached_property
 
 import numpy as np
 
-from edgemp.arrays import Float64
 from edgemp.bundle import Bundle
 from edgemp.methods import Method
 from edgemp.predictor import Predictor
+from edgemp.support.arrays import Float64
 from edgemp.trust.moments import Moments, Progress, Rows, resolution
 
 BATCHES = 10

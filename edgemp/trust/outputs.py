@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from edgemp.arrays import Float64, as_float32, as_rows
 from edgemp.bundle import Bundle
-from edgemp.columns import by_name
 from edgemp.errors import EdgempError
+from edgemp.support.arrays import Float64, as_float32, as_rows
+from edgemp.tables.columns import by_name
 
 VarianceOutput = str | int | Sequence[str | int] | None
 

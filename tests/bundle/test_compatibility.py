@@ -12,10 +12,10 @@ import pytest
 
 import edgemp
 from edgemp import reference
-from edgemp.activations import FUNCTIONS
 from edgemp.bundle.archive import FORMAT_VERSION
+from edgemp.graph.activations import FUNCTIONS
+from edgemp.graph.layers import Activation, Node
 from edgemp.methods import Method
-from edgemp.network import Activation, Node
 from tests.bundle import forgery
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"

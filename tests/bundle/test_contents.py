@@ -6,8 +6,8 @@ import pytest
 
 import edgemp
 from edgemp import EdgempError, reference
+from edgemp.graph.layers import MAX_NODES, Input
 from edgemp.methods import Method
-from edgemp.network import MAX_NODES, Input
 from tests import networks
 from tests.bundle import forgery
 

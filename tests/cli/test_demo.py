@@ -14,7 +14,7 @@ import edgemp
 from edgemp import harness, reference
 from edgemp.cli.demo import demo
 from edgemp.demo import SHIPPED_MODEL, pendulum, training
-from edgemp.network import Dropout
+from edgemp.graph.layers import Dropout
 from tests.snippets import run_shell
 
 

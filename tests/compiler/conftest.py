@@ -4,7 +4,7 @@ import subprocess
 import numpy as np
 import pytest
 
-from edgemp.compiler.header import render_header
+from edgemp.compiler.c.header import render_header
 from tests.toolchains import require
 
 EXPORTS = """

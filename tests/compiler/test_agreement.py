@@ -67,7 +67,7 @@ def test_every_layer(build_header):
 def test_numba_with_another_cpus_vector_width(lanes_from, build_header, monkeypatch):
     """LLVM splits or joins the vectors to suit this CPU, so the tiling and padding are those of the other."""
     other = replace(instruction_sets.INSTRUCTION_SETS[lanes_from], x86=False)
-    monkeypatch.setattr("edgemp.predictor.host_instruction_set", lambda: other)
+    monkeypatch.setattr("edgemp.predictor.calls.host_instruction_set", lambda: other)
     bundle = mlp((7, 210, 50, 35), input_rate=0.05)
     assert_all_agree(bundle, Method(), build_header(bundle, Method()))
 

@@ -10,9 +10,9 @@ import pytest
 
 from edgemp import EdgempError, harness, reference
 from edgemp.emit.projects import emission
+from edgemp.emit.targets import find_target
 from edgemp.harness.processes import child
 from edgemp.methods import METHODS, Method
-from edgemp.targets import find_target
 from tests.networks import mlp
 from tests.toolchains import require
 

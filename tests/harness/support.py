@@ -8,10 +8,10 @@ from contextlib import contextmanager
 import pytest
 
 from edgemp.emit.firmware import IMAGE, Model
+from edgemp.emit.targets import find_target
+from edgemp.graph.layers import Dense
 from edgemp.harness.building import is_ready
 from edgemp.harness.processes import child
-from edgemp.network import Dense
-from edgemp.targets import find_target
 from tests.toolchains import unavailable
 
 EMULATED = ["cortex-m0", "cortex-m4f", "cortex-m7", "cortex-m33", "cortex-m55", "rv32imc", "rv32imafc", "aarch64"]

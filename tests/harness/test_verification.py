@@ -6,11 +6,11 @@ import pytest
 from edgemp import EdgempError, harness
 from edgemp.emit.firmware import Coverage
 from edgemp.emit.headers import as_model, header_for
+from edgemp.graph.layers import Dense, Input
 from edgemp.harness.building import running
 from edgemp.harness.desktop import Desktop
 from edgemp.harness.verification import verify_device
 from edgemp.methods import METHODS, Method
-from edgemp.network import Dense, Input
 from tests.harness.support import EMULATED, alter_one_weight, ready_target
 from tests.networks import Layers, activation, bundle_of, calibrated, dropout, every_layer, mlp
 

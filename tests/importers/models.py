@@ -6,7 +6,7 @@ from torch import nn
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
-from edgemp.network import Activation, Dropout
+from edgemp.graph.layers import Activation, Dropout
 from edgemp.reference import sampling
 
 WIDTH = 4

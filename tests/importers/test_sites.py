@@ -5,7 +5,7 @@ import pytest
 from torch import nn
 
 import edgemp
-from edgemp.network import Dropout
+from edgemp.graph.layers import Dropout
 from tests.importers import models
 from tests.importers.models import ROWS, Model, assert_same, sites
 

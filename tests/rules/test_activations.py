@@ -7,8 +7,8 @@ import pytest
 import torch
 
 import edgemp
-from edgemp.activations import FUNCTIONS
-from edgemp.network import Concat, Input
+from edgemp.graph.activations import FUNCTIONS
+from edgemp.graph.layers import Concat, Input
 from edgemp.reference.quadrature import activation_moments
 from tests.networks import PARAMETERS, activation, bundle_of
 from tests.oracles import TORCH_ACTIVATIONS, double, normal_moments

@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 import edgemp
-from edgemp.network import Activation, Add, Concat, Dense, Dropout, Input, Scale, Softmax
+from edgemp.graph.layers import Activation, Add, Concat, Dense, Dropout, Input, Scale, Softmax
 from tests.networks import Layers, activation, bundle_of, dropout, mlp
 from tests.oracles import exhaustive_moments, torch_moments
 

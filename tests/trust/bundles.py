@@ -3,7 +3,8 @@
 import numpy as np
 
 from edgemp import Bundle, reference
-from edgemp.network import Activation, Dense, Dropout, Input, Network, Scale
+from edgemp.graph.layers import Activation, Dense, Dropout, Input, Scale
+from edgemp.graph.network import Network
 
 INPUTS, HIDDEN, OUTPUTS = 3, 48, 2
 RATE = 0.2

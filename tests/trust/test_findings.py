@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from edgemp.network import Softmax
+from edgemp.graph.layers import Softmax
 from edgemp.trust import findings
 from edgemp.trust.coverage import Residuals
 from edgemp.trust.moments import Moments

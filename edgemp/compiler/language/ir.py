@@ -1,0 +1,180 @@
+"""The small typed language that rules are translated into, and that both printers read."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+from edgemp.support.arrays import Float32
+
+
+class Type(Enum):
+    BOOL = auto()
+    INT = auto()
+    FLOAT = auto()
+    MASK = auto()
+    BITS = auto()
+    LANES = auto()
+    IN = auto()
+    OUT = auto()
+    VOID = auto()
+
+
+POINTERS = (Type.IN, Type.OUT)
+VECTORS = (Type.MASK, Type.BITS, Type.LANES)
+
+
+@dataclass(frozen=True, eq=False)
+class Expression:
+    type: Type
+
+
+@dataclass(frozen=True, eq=False)
+class Literal(Expression):
+    value: float
+    """A `Status` keeps its type, so that C can name it."""
+
+
+@dataclass(frozen=True, eq=False)
+class Variable(Expression):
+    name: str
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer(Expression):
+    """A named stretch of the workspace."""
+
+    name: str
+    size: int
+
+
+@dataclass(frozen=True, eq=False)
+class Constant(Expression):
+    """A named stretch of the weights."""
+
+    name: str
+    values: Float32
+
+
+@dataclass(frozen=True, eq=False)
+class Apply(Expression):
+    """An operator, spelled as in C, or a primitive of `rules.language`."""
+
+    operation: str
+    arguments: tuple[Expression, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Call(Expression):
+    """A function with several results has the type VOID, and writes them to `results`."""
+
+    function: "Function"
+    arguments: tuple[Expression, ...]
+    results: tuple[Variable, ...] = ()
+
+
+@dataclass(frozen=True)
+class Declare:
+    variable: Variable
+    value: Expression | None
+
+
+@dataclass(frozen=True)
+class Assign:
+    variable: Variable
+    value: Expression
+
+
+@dataclass(frozen=True)
+class Do:
+    effect: Expression
+
+
+@dataclass(frozen=True)
+class For:
+    counter: Variable
+    start: Expression
+    stop: Expression
+    step: int
+    body: list["Statement"]
+
+
+@dataclass(frozen=True)
+class If:
+    condition: Expression
+    body: list["Statement"]
+    otherwise: list["Statement"]
+
+
+Statement = Declare | Assign | Do | For | If
+
+
+@dataclass(frozen=True, eq=False)
+class Function:
+    name: str
+    comment: str
+    parameters: list[Variable]
+    body: list[Statement]
+    results: list[Expression]
+    offsets: dict[Buffer, int] = field(default_factory=dict)
+    """Where an entry point's buffers start in the workspace."""
+
+    @property
+    def type(self) -> Type:
+        return self.results[0].type if len(self.results) == 1 else Type.VOID
+
+    def expressions(self) -> Iterator[Expression]:
+        for part in (*self.body, *self.results):
+            yield from walk(part)
+
+
+class Names:
+    """Numbers a name from its second use on."""
+
+    def __init__(self) -> None:
+        self._uses: Counter[str] = Counter()
+
+    def unique(self, name: str) -> str:
+        self._uses[name] += 1
+        return name if self._uses[name] == 1 else f"{name}_{self._uses[name]}"
+
+
+def walk(part: Statement | Expression | None) -> Iterator[Expression]:
+    """Every expression that is evaluated inside `part`."""
+    children: tuple[Statement | Expression | None, ...] = ()
+    match part:
+        case Apply() | Call():
+            children = part.arguments
+        case Declare() | Assign():
+            children = (part.value,)
+        case Do():
+            children = (part.effect,)
+        case For():
+            children = (part.start, part.stop, *part.body)
+        case If():
+            children = (part.condition, *part.body, *part.otherwise)
+    if isinstance(part, Expression):
+        yield part
+    for child in children:
+        yield from walk(child)
+
+
+def with_callees(entries: list[Function]) -> list[Function]:
+    """The entry points and all that they call, callees first."""
+    ordered: dict[Function, None] = {}
+
+    def visit(function: Function) -> None:
+        if function not in ordered:
+            for expression in function.expressions():
+                if isinstance(expression, Call):
+                    visit(expression.function)
+            ordered[function] = None
+
+    for entry in entries:
+        visit(entry)
+    return list(ordered)
+
+
+def constants(functions: list[Function]) -> list[Constant]:
+    found = (part for function in functions for part in function.expressions() if isinstance(part, Constant))
+    return list(dict.fromkeys(found))

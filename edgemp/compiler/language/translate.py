@@ -1,0 +1,305 @@
+"""Translate rules from Python source to the IR, specialising each on what the compiler already knows.
+
+A value here is an `ir.Expression`, a list of values, or any other Python object, which is known at compile time.
+"""
+
+import ast
+import builtins
+import inspect
+import operator
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import cache, reduce
+from typing import Annotated, Any, get_args, get_origin
+
+from edgemp.compiler.language import ir, operators
+from edgemp.compiler.language.ir import Expression, Type
+from edgemp.compiler.language.operators import convert
+from edgemp.rules import language
+
+Rule = Callable[..., object]
+
+_TYPES: dict[object, Type] = {
+    language.Lanes: Type.LANES,
+    language.Bits: Type.BITS,
+    language.Mask: Type.MASK,
+    language.In: Type.IN,
+    language.Out: Type.OUT,
+    float: Type.FLOAT,
+    int: Type.INT,
+    bool: Type.BOOL,
+    None: Type.VOID,
+}
+
+_OPERATORS: dict[type[ast.AST], tuple[str, Callable[[Any, Any], Any]]] = {
+    ast.Add: ("+", operator.add),
+    ast.Sub: ("-", operator.sub),
+    ast.Mult: ("*", operator.mul),
+    ast.Div: ("/", operator.truediv),
+    ast.Mod: ("%", operator.mod),
+    ast.BitAnd: ("&", operator.and_),
+    ast.BitOr: ("|", operator.or_),
+    ast.BitXor: ("^", operator.xor),
+    ast.LShift: ("<<", operator.lshift),
+    ast.RShift: (">>", operator.rshift),
+    ast.Lt: ("<", operator.lt),
+    ast.LtE: ("<=", operator.le),
+    ast.Gt: (">", operator.gt),
+    ast.GtE: (">=", operator.ge),
+    ast.Eq: ("==", operator.eq),
+    ast.NotEq: ("!=", operator.ne),
+    ast.And: ("&&", lambda a, b: a and b),
+    ast.Or: ("||", lambda a, b: a or b),
+}
+_COMPILE_TIME_OPERATORS: dict[type[ast.AST], Callable[[Any, Any], Any]] = {
+    ast.Pow: operator.pow,
+    ast.Is: operator.is_,
+    ast.IsNot: operator.is_not,
+}
+
+
+class Translator:
+    """Holds one program's specialised rules."""
+
+    def __init__(self, lanes: int) -> None:
+        self.lanes = lanes
+        self._functions: dict[object, tuple[ir.Function, list[str]]] = {}
+        self._names = ir.Names()
+
+    def call(self, rule: Rule, *arguments: object) -> Expression:
+        parameters, result = _signature(rule)
+        known, passed = {}, {}
+        for (name, kind), value in zip(parameters.items(), arguments, strict=True):
+            if kind is None or value is None:
+                known[name] = value
+            else:
+                passed[name] = convert(value, kind)
+        if rule.__module__ == language.__name__:
+            return ir.Apply(_TYPES[result], rule.__name__, tuple(passed.values()))
+        key = (rule, *known.items())
+        if key not in self._functions:
+            self._functions[key] = self._specialise(rule, known)
+        function, used = self._functions[key]
+        return ir.Call(function.type, function, tuple(passed[name] for name in used))
+
+    def _specialise(self, rule: Rule, known: dict[str, object]) -> tuple[ir.Function, list[str]]:
+        kinds = _signature(rule)[0]
+        variables = {name: ir.Variable(kind, name) for name, kind in kinds.items() if kind and name not in known}
+        body = _Body(self, rule, known | variables)
+        statements = body.block(_syntax(rule).body)
+        name = "_".join([rule.__name__, *(value.label for value in known.values() if hasattr(value, "label"))])
+        function = ir.Function(self._names.unique(name), inspect.getdoc(rule) or "", [], statements, body.results)
+        read = set(function.expressions())
+        used = [variable for variable in variables.values() if variable in read]
+        return replace(function, parameters=used), [variable.name for variable in used]
+
+
+@cache
+def _syntax(rule: Rule) -> ast.FunctionDef:
+    definition = ast.parse(inspect.getsource(rule)).body[0]
+    assert isinstance(definition, ast.FunctionDef)
+    return definition
+
+
+@cache
+def _assignments(rule: Rule) -> Counter[str]:
+    names = (node for node in ast.walk(_syntax(rule)) if isinstance(node, ast.Name))
+    return Counter(name.id for name in names if isinstance(name.ctx, ast.Store))
+
+
+@cache
+def _signature(rule: Rule) -> tuple[dict[str, Type | None], object]:
+    """Each parameter's type, or None for a `Const`; and the result's annotation."""
+    annotations = dict(rule.__annotations__)
+    result = annotations.pop("return")
+    kinds = {
+        name: None if get_origin(hint) is Annotated else _TYPES[(get_args(hint) or [hint])[0]]
+        for name, hint in annotations.items()
+    }
+    return kinds, result
+
+
+class _Body:
+    """The translation of one specialisation."""
+
+    def __init__(self, translator: Translator, rule: Rule, arguments: dict[str, object]) -> None:
+        self._translator = translator
+        self._rule = rule
+        self._scope: dict[str, Any] = arguments
+        self._statements: list[ir.Statement] = []
+        self.results: list[Expression] = []
+
+    def block(self, nodes: list[ast.stmt], **names: object) -> list[ir.Statement]:
+        """As in C, a variable ends with the block that first assigns it."""
+        outer = self._scope, self._statements
+        self._scope, self._statements = self._scope | names, []
+        self._run(nodes)
+        statements = self._statements
+        self._scope, self._statements = outer
+        return statements
+
+    def _run(self, nodes: list[ast.stmt]) -> None:
+        for node in nodes:
+            match node:
+                case ast.Expr(ast.Constant()):
+                    pass  # the docstring
+                case ast.Expr(value):
+                    if effect := self._value(value):
+                        self._statements.append(ir.Do(effect))
+                case ast.Assign([ast.Tuple(targets)], value):
+                    self._unpack([ast.unparse(target) for target in targets], self._value(value))
+                case ast.Assign([target], value) | ast.AnnAssign(target, _, value):
+                    self._assign(target, self._value(value))
+                case ast.AugAssign(target, op, value):
+                    self._assign(target, _operate(op, self._value(target), self._value(value)))
+                case ast.If(test, body, otherwise):
+                    self._branch(self._value(test), body, otherwise)
+                case ast.For(target, iterable, body):
+                    self._loop(target, iterable, body)
+                case ast.Return(ast.expr() as value) if node is _syntax(self._rule).body[-1]:
+                    results = value.elts if isinstance(value, ast.Tuple) else [value]
+                    self.results = [operators.expression(self._value(result)) for result in results]
+                case _:
+                    raise self._unsupported(node)
+
+    def _unpack(self, names: list[str], call: ir.Call) -> list[ir.Variable]:
+        variables = []
+        for name, result in zip(names, call.function.results, strict=True):
+            if name not in self._scope:
+                self._scope[name] = ir.Variable(result.type, "unused" if name == "_" else name)
+                self._statements.append(ir.Declare(self._scope[name], None))
+            variables.append(self._scope[name])
+        self._statements.append(ir.Do(replace(call, results=tuple(variables))))
+        return variables
+
+    def _assign(self, target: ast.expr, value: Any) -> None:
+        if isinstance(target, ast.Name) and target.id not in self._scope:
+            fixed = isinstance(value, int) and _assignments(self._rule)[target.id] == 1
+            self._scope[target.id] = value if fixed else self._declare(target.id, value)
+        elif isinstance(target, ast.Subscript) and isinstance(pointer := self._value(target.value), Expression):
+            arguments = convert(pointer, Type.OUT), convert(self._value(target.slice), Type.INT)
+            self._statements.append(ir.Do(ir.Apply(Type.VOID, "write", (*arguments, convert(value, Type.FLOAT)))))
+        else:
+            self._overwrite(self._value(target), value)
+
+    def _declare(self, name: str, value: Any) -> Any:
+        if isinstance(value, list):
+            return [self._declare(f"{name}_{index}", element) for index, element in enumerate(value)]
+        if isinstance(value, ir.Call) and value.type is Type.VOID:
+            return self._unpack([f"{name}_{index}" for index in range(len(value.function.results))], value)
+        variable = ir.Variable(operators.type_of(value), name)
+        self._statements.append(ir.Declare(variable, operators.expression(value)))
+        return variable
+
+    def _overwrite(self, variable: Any, value: Any) -> None:
+        if isinstance(variable, list):
+            for element, new in zip(variable, value, strict=True):
+                self._overwrite(element, new)
+        else:
+            self._statements.append(ir.Assign(variable, convert(value, variable.type)))
+
+    def _branch(self, condition: Any, body: list[ast.stmt], otherwise: list[ast.stmt]) -> None:
+        if isinstance(condition, Expression):
+            self._statements.append(ir.If(convert(condition, Type.BOOL), self.block(body), self.block(otherwise)))
+        else:
+            self._run(body if condition else otherwise)
+
+    def _loop(self, target: ast.expr, iterable: ast.expr, body: list[ast.stmt]) -> None:
+        counted = isinstance(iterable, ast.Call) and self._value(iterable.func) in (range, language.vectors)
+        if not isinstance(iterable, ast.Call) or not counted:
+            for _ in self._each(target, self._value(iterable)):
+                self._run(body)
+            return
+        start, stop = [0, *map(self._value, iterable.args)][-2:]
+        step = 1 if self._value(iterable.func) is range else self._translator.lanes
+        if (start, stop) == (0, 1):
+            for _ in self._each(target, [0]):
+                self._run(body)
+            return
+        counter = ir.Variable(Type.INT, ast.unparse(target))
+        statements = self.block(body, **{counter.name: counter})
+        self._statements.append(ir.For(counter, convert(start, Type.INT), convert(stop, Type.INT), step, statements))
+
+    def _each(self, target: ast.expr, elements: Iterable[Any]) -> Iterable[None]:
+        """Bind a loop's target to each element in turn."""
+        several = isinstance(target, ast.Tuple)
+        names = [ast.unparse(name) for name in (target.elts if isinstance(target, ast.Tuple) else [target])]
+        hidden = {name: self._scope[name] for name in names if name in self._scope}
+        for element in elements:
+            self._scope.update(zip(names, element if several else [element], strict=True))
+            yield
+        for name in names:
+            self._scope.pop(name, None)
+        self._scope.update(hidden)
+
+    def _value(self, node: ast.expr | None) -> Any:
+        match node:
+            case None:
+                return None
+            case ast.Constant(value):
+                return value
+            case ast.Name(name):
+                return next(at[name] for at in (self._scope, self._rule.__globals__, vars(builtins)) if name in at)
+            case ast.Attribute(owner, name):
+                return getattr(self._value(owner), name)
+            case ast.Slice(start, stop):
+                return slice(self._value(start), self._value(stop))
+            case ast.Subscript(owner, index):
+                values, at = self._value(owner), self._value(index)
+                if isinstance(values, Expression):
+                    return ir.Apply(Type.FLOAT, "read", (values, convert(at, Type.INT)))
+                return values[at]
+            case ast.UnaryOp(ast.USub(), operand):
+                number = self._value(operand)
+                return ir.Apply(number.type, "negate", (number,)) if isinstance(number, Expression) else -number
+            case ast.UnaryOp(ast.Not(), operand):
+                truth = self._value(operand)
+                return ir.Apply(Type.BOOL, "not", (truth,)) if isinstance(truth, Expression) else not truth
+            case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]):
+                return _operate(op, self._value(left), self._value(right))
+            case ast.BoolOp(connective, operands):
+                return reduce(lambda a, b: _operate(connective, a, b), map(self._value, operands))
+            case ast.IfExp(test, body, otherwise):
+                if isinstance(condition := self._value(test), Expression):
+                    return operators.choose(condition, self._value(body), self._value(otherwise))
+                return self._value(body if condition else otherwise)
+            case ast.ListComp(element, [ast.comprehension(target, iterable, [])]):
+                return [self._value(element) for _ in self._each(target, self._value(iterable))]
+            case ast.Call(function, arguments, []):
+                return self._call(self._value(function), self._arguments(arguments))
+        raise self._unsupported(node)
+
+    def _arguments(self, nodes: list[ast.expr]) -> list[Any]:
+        values: list[Any] = []
+        for node in nodes:
+            values += self._value(node.value) if isinstance(node, ast.Starred) else [self._value(node)]
+        return values
+
+    def _call(self, function: Any, arguments: list[Any]) -> Any:
+        if function is language.lane_count:
+            return self._translator.lanes
+        if function is language.unrolled:
+            return range(*arguments)
+        if function in language.INLINED:
+            names = (parameter.arg for parameter in _syntax(function).args.args)
+            body = _Body(self._translator, function, dict(zip(names, arguments, strict=True)))
+            self._statements += body.block(_syntax(function).body)
+            return body.results[0] if body.results else None
+        if inspect.isfunction(function):
+            return self._translator.call(function, *arguments)
+        if function in (int, float) and isinstance(arguments[0], Expression):
+            return ir.Apply(_TYPES[function], function.__name__, tuple(arguments))
+        return function(*arguments)
+
+    def _unsupported(self, node: ast.AST) -> SyntaxError:
+        return SyntaxError(f"The rule {self._rule.__name__} leaves the rule language at: {ast.unparse(node)}")
+
+
+def _operate(op: ast.AST, left: Any, right: Any) -> Any:
+    if type(op) in _COMPILE_TIME_OPERATORS:
+        return _COMPILE_TIME_OPERATORS[type(op)](left, right)
+    spelling, evaluate = _OPERATORS[type(op)]
+    if isinstance(left, Expression) or isinstance(right, Expression):
+        return operators.binary(spelling, left, right)
+    return evaluate(left, right)

@@ -1,0 +1,126 @@
+"""Turn entry points into Numba functions, through a disk cache that can be shared, damaged or missing."""
+
+import hashlib
+import inspect
+import os
+import pickle
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import FunctionType
+from typing import Any
+
+import llvmlite.binding as llvm
+import numba
+import numpy
+from llvmlite import ir as llvm_ir
+from numba import types
+from numba.core import cgutils, serialize
+from numba.core.caching import NullCache
+from numba.core.compiler import CompileResult
+from numba.extending import intrinsic
+
+from edgemp.compiler.numba.printer import SYMBOL
+from edgemp.errors import EdgempError
+from edgemp.support.files import write_atomically
+
+_DIGEST_BYTES = 32
+
+
+@dataclass(frozen=True)
+class Native:
+    """An entry point. In a Numba function it is called with a tuple of arrays, where None stands for NULL."""
+
+    symbol: str
+    llvm_text: str | None = field(default=None, repr=False)
+    """None if a function that is already loaded holds the code."""
+
+    @classmethod
+    def of(cls, llvm_text: str) -> "Native":
+        symbol = f"edgemp_{hashlib.sha256(llvm_text.encode()).hexdigest()[:32]}"
+        return cls(symbol, llvm_text.replace(SYMBOL, symbol))
+
+
+def jit(template: Callable[..., Any], signature: Any, constants: dict[str, object], *, nogil: bool = False) -> Any:
+    """Compile `template` for one signature, with `constants` among its globals. It will never compile again."""
+    identity = _sources(template), str(signature), sorted(constants.items()), nogil, numba.__version__
+    key = hashlib.sha256(repr(identity).encode()).hexdigest()
+    bound = {name: _intrinsic(value) if isinstance(value, Native) else value for name, value in constants.items()}
+    function = FunctionType(template.__code__, template.__globals__ | bound)
+    # Numba names machine code after the function, and code cached by different processes must not collide.
+    function.__qualname__ = f"{template.__name__}_{key[:16]}"
+    # Numba's runtime would allocate a reference count for each array in each call.
+    dispatcher = numba.njit(nogil=nogil, _nrt=False)(function)
+    dispatcher._cache = _Cache(key)
+    dispatcher.compile(signature)
+    dispatcher.disable_compile()
+    return dispatcher
+
+
+def cache_folder() -> Path:
+    home = os.environ.get("XDG_CACHE_HOME") or Path("~/.cache").expanduser()
+    return Path(os.environ.get("EDGEMP_CACHE_DIR") or Path(home, "edgemp"))
+
+
+def _sources(template: Callable[..., Any]) -> list[str]:
+    """The template's, and the modules' whose functions it calls, because Numba compiles those into it."""
+    called = filter(inspect.isfunction, inspect.getclosurevars(template).globals.values())
+    modules = sorted({function.__module__ for function in called})
+    return [inspect.getsource(template), *(inspect.getsource(sys.modules[name]) for name in modules)]
+
+
+class _Cache(NullCache):  # type: ignore[misc]
+    """One checksummed file per function. Numba's own cache trusts its files, and keys them by a module's path."""
+
+    def __init__(self, key: str) -> None:
+        self._key = key
+
+    def load_overload(self, signature: object, context: Any) -> CompileResult | None:
+        with suppress(OSError, RuntimeError):
+            stored = self._path(context.codegen()).read_bytes()
+            digest, payload = stored[:_DIGEST_BYTES], stored[_DIGEST_BYTES:]
+            if digest == self._digest(payload):
+                return CompileResult._rebuild(context, *pickle.loads(payload))
+        return None
+
+    def save_overload(self, signature: object, result: CompileResult) -> None:
+        payload = serialize.dumps(result._reduce())
+        with suppress(EdgempError, OSError, RuntimeError):
+            write_atomically(self._path(result.codegen), self._digest(payload) + payload)
+
+    def _digest(self, payload: bytes) -> bytes:
+        return hashlib.sha256(self._key.encode() + payload).digest()
+
+    def _path(self, codegen: Any) -> Path:
+        machine = codegen.magic_tuple(), sys.implementation.cache_tag, numpy.__version__, Path(__file__).read_bytes()
+        return cache_folder() / hashlib.sha256(repr((self._key, machine)).encode()).hexdigest()
+
+
+def _intrinsic(native: Native) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        if native.llvm_text:
+            module = llvm.parse_assembly(native.llvm_text)
+            module.triple, module.data_layout = builder.module.triple, builder.module.data_layout
+            context.active_code_library.add_llvm_module(module)
+        values = cgutils.unpack_tuple(builder, arguments[0])
+        pointers = [data_pointer(context, builder, *each) for each in zip(signature.args[0], values, strict=True)]
+        kind = llvm_ir.FunctionType(llvm_ir.IntType(32), [pointer.type for pointer in pointers])
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, native.symbol), pointers)
+
+    def call(_: Any, arrays: Any) -> Any:
+        return types.int32(arrays), generate
+
+    return intrinsic(call)
+
+
+def data_pointer(context: Any, builder: Any, kind: Any, value: Any) -> Any:
+    null = llvm_ir.FloatType().as_pointer()(None)
+    if kind == types.none:
+        return null
+    if isinstance(kind, types.Optional):
+        optional = context.make_helper(builder, kind, value)
+        given = cgutils.as_bool_bit(builder, optional.valid)
+        return builder.select(given, data_pointer(context, builder, kind.type, optional.data), null)
+    return context.make_array(kind)(context, builder, value).data

@@ -1,0 +1,210 @@
+"""Spell IR functions in LLVM's assembly language, which Numba links into its functions."""
+
+import struct
+from itertools import count
+
+import numpy as np
+
+from edgemp.compiler.language import ir
+from edgemp.compiler.language.ir import Type
+
+_FLOAT_OPERATORS = {"+": "fadd contract", "-": "fsub contract", "*": "fmul contract", "/": "fdiv"}
+_FLOAT_OPERATORS |= {"<": "fcmp olt", "<=": "fcmp ole", ">": "fcmp ogt", ">=": "fcmp oge", "==": "fcmp oeq"}
+_BIT_OPERATORS = {"+": "add", "*": "mul", "&": "and", "|": "or", "^": "xor", "<<": "shl", ">>": "lshr"}
+_INT_OPERATORS = _BIT_OPERATORS | {"+": "add nsw", "-": "sub nsw", "*": "mul nsw", "%": "srem", "&&": "and", "||": "or"}
+_INT_OPERATORS |= {
+    "<": "icmp slt",
+    "<=": "icmp sle",
+    ">": "icmp sgt",
+    ">=": "icmp sge",
+    "==": "icmp eq",
+    "!=": "icmp ne",
+}
+
+# Each primitive is a few instructions. {0}, {1}... are its arguments, {t} and {u} fresh names, and {r} its result;
+# {L}, {B} and {M} are the types of lanes, bits and masks, and {n} the number of lanes.
+_ADDRESS = "{t} = getelementptr inbounds float, ptr {0}, i32 {1}; "
+_EVERY_LANE = "poison, {B} zeroinitializer"
+_PRIMITIVES = {
+    "read": _ADDRESS + "{r} = load float, ptr {t}",
+    "write": _ADDRESS + "store float {2}, ptr {t}",
+    "load": _ADDRESS + "{r} = load {L}, ptr {t}, align 4",
+    "store": _ADDRESS + "store {L} {2}, ptr {t}, align 4",
+    "prefetch": _ADDRESS.replace("inbounds ", "") + "call void @llvm.prefetch.p0(ptr {t}, i32 0, i32 3, i32 1)",
+    "offset": "{r} = getelementptr inbounds float, ptr {0}, i32 {1}",
+    "given": "{r} = icmp ne ptr {0}, null",
+    "not": "{r} = xor i1 {0}, true",
+    "int": "{r} = fptosi float {0} to i32",
+    "float": "{r} = sitofp i32 {0} to float",
+    "negate": "{r} = fneg {T} {0}",
+    "?": "{r} = select i1 {0}, {T} {1}, {T} {2}",
+    "splat": "{t} = insertelement {L} poison, float {0}, i32 0; {r} = shufflevector {L} {t}, {L} " + _EVERY_LANE,
+    "splat_bits": "{t} = insertelement {B} poison, i32 {0}, i32 0; {r} = shufflevector {B} {t}, {B} " + _EVERY_LANE,
+    "total": "{r} = call reassoc float @llvm.vector.reduce.fadd.v{n}f32(float -0.0, {L} {0})",
+    "first_lane": "{r} = extractelement {L} {0}, i32 0",
+    "select": "{r} = select {M} {0}, {L} {1}, {L} {2}",
+    "absolute": "{r} = call {L} @llvm.fabs.v{n}f32({L} {0})",
+    "reciprocal": "{r} = fdiv {L} splat (float 1.0), {0}",
+    "rsqrt": "{t} = call {L} @llvm.sqrt.v{n}f32({L} {0}); {r} = fdiv {L} splat (float 1.0), {t}",
+    "fma": "{r} = call {L} @llvm.fmuladd.v{n}f32({L} {0}, {L} {1}, {L} {2})",
+    "maximum": "{t} = fcmp ogt {L} {0}, {1}; {r} = select {M} {t}, {L} {0}, {L} {1}",
+    "minimum": "{t} = fcmp olt {L} {0}, {1}; {r} = select {M} {t}, {L} {0}, {L} {1}",
+    "any_lane": "{t} = bitcast {M} {0} to i{n}; {r} = icmp ne i{n} {t}, 0",
+    "as_bits": "{r} = bitcast {L} {0} to {B}",
+    "from_bits": "{r} = bitcast {B} {0} to {L}",
+    "lane_indices": "{r} = bitcast {B} <{indices}> to {B}",
+    "truncate": "{r} = fptosi {L} {0} to {B}",
+    "to_lanes": "{r} = sitofp {B} {0} to {L}",
+    "is_finite": "{t} = bitcast float {0} to i32; {u} = and i32 {t}, u0x7F800000; {r} = icmp ne i32 {u}, u0x7F800000",
+    "flush_denormals": (
+        "call void @llvm.x86.sse.stmxcsr(ptr %mode); {r} = load i32, ptr %mode; {t} = or i32 {r}, u0x8040;"
+        " store i32 {t}, ptr %mode; call void @llvm.x86.sse.ldmxcsr(ptr %mode)"
+    ),
+    "restore_denormals": "store i32 {0}, ptr %mode; call void @llvm.x86.sse.ldmxcsr(ptr %mode)",
+}
+_DECLARATIONS = """
+declare float @llvm.vector.reduce.fadd.v{n}f32(float, {L})
+declare {L} @llvm.fabs.v{n}f32({L})
+declare {L} @llvm.sqrt.v{n}f32({L})
+declare {L} @llvm.fmuladd.v{n}f32({L}, {L}, {L})
+declare void @llvm.prefetch.p0(ptr, i32, i32, i32)
+declare void @llvm.x86.sse.stmxcsr(ptr)
+declare void @llvm.x86.sse.ldmxcsr(ptr)
+!0 = distinct !{{!0, !1, !2}}
+!1 = !{{!"llvm.loop.unroll.disable"}}
+!2 = !{{!"llvm.loop.vectorize.enable", i1 false}}
+"""
+
+_MOST_INLINED_CALLS = 48  # beyond this, inlining makes compile time grow faster than the network
+
+SYMBOL = "ENTRY_POINT"
+"""Stands for the entry point's name, which is chosen later from the text's hash."""
+
+
+def module_text(entry: ir.Function, lanes: int, positions: dict[ir.Constant, int]) -> str:
+    """A module whose one public function takes the weights, the workspace and then the entry point's parameters."""
+    vectors = {"L": f"<{lanes} x float>", "B": f"<{lanes} x i32>", "M": f"<{lanes} x i1>", "n": str(lanes)}
+    vectors["indices"] = ", ".join(f"i32 {lane}" for lane in range(lanes))
+    is_long = sum(isinstance(part, ir.Call) for part in entry.expressions()) > _MOST_INLINED_CALLS
+
+    def attributes(function: ir.Function) -> str:
+        if all(parameter.type not in ir.POINTERS for parameter in function.parameters):
+            return "alwaysinline"  # it works on registers alone
+        return "noinline" if function is entry or is_long else ""
+
+    functions = [
+        _Function(each, vectors, positions).text(each is entry, attributes(each)) for each in ir.with_callees([entry])
+    ]
+    return "\n".join([*functions, _DECLARATIONS.format(**vectors)])
+
+
+class _Function:
+    """Variables live on the stack, and LLVM moves them to registers."""
+
+    def __init__(self, function: ir.Function, vectors: dict[str, str], positions: dict[ir.Constant, int]) -> None:
+        self._function, self._vectors, self._positions = function, vectors, positions
+        self._types = {Type.LANES: vectors["L"], Type.BITS: vectors["B"], Type.MASK: vectors["M"], Type.VOID: "void"}
+        self._types |= {Type.BOOL: "i1", Type.INT: "i32", Type.FLOAT: "float", Type.IN: "ptr", Type.OUT: "ptr"}
+        self._slots: dict[ir.Variable, str] = {}
+        self._lines: list[str] = []
+        self._numbers = count()
+
+    def text(self, is_entry: bool, attributes: str) -> str:
+        function = self._function
+        parameters = ["ptr %weights.base", "ptr %workspace.base"] if is_entry else []
+        for variable in function.parameters:
+            parameters.append(f"{self._types[variable.type]} %{variable.name}.in")
+            self._lines.append(f"store {parameters[-1]}, ptr {self._slot(variable)}")
+        self._block(function.body)
+        results = [self._typed(result) for result in function.results]
+        if len(results) > 1:
+            parameters += [f"ptr %result.{i}" for i in range(len(results))]
+            self._lines += [f"store {result}, ptr %result.{i}" for i, result in enumerate(results)]
+        self._lines.append(f"ret {results[0] if len(results) == 1 else 'void'}")
+        slots = [f"{slot} = alloca {self._types[variable.type]}" for variable, slot in self._slots.items()]
+        head = f"weak_odr i32 @{SYMBOL}" if is_entry else f"internal {self._types[function.type]} @rule.{function.name}"
+        body = "\n  ".join(["%mode = alloca i32", *slots, *self._lines])
+        return f"define {head}({', '.join(parameters)}) nounwind {attributes} {{\n  {body}\n}}"
+
+    def _fresh(self, stem: str = "v") -> str:
+        return f"{stem}.{next(self._numbers)}"
+
+    def _slot(self, variable: ir.Variable) -> str:
+        if variable not in self._slots:
+            self._slots[variable] = f"%{self._fresh(variable.name)}"
+        return self._slots[variable]
+
+    def _block(self, statements: list[ir.Statement]) -> None:
+        for statement in statements:
+            match statement:
+                case ir.Declare(variable, value) | ir.Assign(variable, value) if value:
+                    self._lines.append(f"store {self._typed(value)}, ptr {self._slot(variable)}")
+                case ir.Do(effect):
+                    self._value(effect)
+                case ir.For():
+                    self._loop(statement)
+                case ir.If():
+                    self._branch(statement)
+
+    def _loop(self, loop: ir.For) -> None:
+        test, body, end = self._fresh("test"), self._fresh("body"), self._fresh("end")
+        self._block([ir.Assign(loop.counter, loop.start)])
+        self._lines += [f"br label %{test}", f"{test}:"]
+        more = self._typed(ir.Apply(Type.BOOL, "<", (loop.counter, loop.stop)))
+        self._lines += [f"br {more}, label %{body}, label %{end}", f"{body}:"]
+        advance = ir.Assign(loop.counter, ir.Apply(Type.INT, "+", (loop.counter, ir.Literal(Type.INT, loop.step))))
+        self._block([*loop.body, advance])
+        # Vector loops are already shaped by the rules, and reshaping them only costs compile time.
+        shaped = any(part.type in ir.VECTORS for part in ir.walk(loop))
+        self._lines += [f"br label %{test}{', !llvm.loop !0' if shaped else ''}", f"{end}:"]
+
+    def _branch(self, branch: ir.If) -> None:
+        then, otherwise, end = self._fresh("then"), self._fresh("else"), self._fresh("end")
+        self._lines.append(f"br {self._typed(branch.condition)}, label %{then}, label %{otherwise}")
+        for label, statements in ((then, branch.body), (otherwise, branch.otherwise)):
+            self._lines.append(f"{label}:")
+            self._block(statements)
+            self._lines.append(f"br label %{end}")
+        self._lines.append(f"{end}:")
+
+    def _typed(self, expression: ir.Expression) -> str:
+        return f"{self._types[expression.type]} {self._value(expression)}"
+
+    def _value(self, expression: ir.Expression) -> str:
+        kind = self._types[expression.type]
+        match expression:
+            case ir.Literal(Type.FLOAT, value):
+                return "0x" + struct.pack(">d", np.float32(value)).hex().upper()
+            case ir.Literal(Type.BITS, value):
+                return f"splat (i32 {int(value)})"
+            case ir.Literal(_, value):
+                return str(int(value))
+            case ir.Variable():
+                return self._emit(f"{{r}} = load {kind}, ptr {self._slot(expression)}")
+            case ir.Buffer():
+                return self._emit(_PRIMITIVES["offset"], "%workspace.base", str(self._function.offsets[expression]))
+            case ir.Constant():
+                return self._emit(_PRIMITIVES["offset"], "%weights.base", str(self._positions[expression]))
+            case ir.Call(_, function, arguments, results):
+                passed = [*map(self._typed, arguments), *(f"ptr {self._slot(result)}" for result in results)]
+                call = f"call {kind} @rule.{function.name}({', '.join(passed)})"
+                return self._emit(call if expression.type is Type.VOID else f"{{r}} = {call}")
+            case ir.Apply(_, operation, arguments):
+                return self._emit(self._instructions(operation, expression), *map(self._value, arguments), T=kind)
+        raise NotImplementedError(expression)
+
+    def _instructions(self, operation: str, expression: ir.Apply) -> str:
+        if operation in _PRIMITIVES:
+            return _PRIMITIVES[operation]
+        operand = expression.arguments[0].type
+        if operand in ir.POINTERS:
+            return _PRIMITIVES["offset"]
+        floating = operand in (Type.FLOAT, Type.LANES)
+        spellings = _FLOAT_OPERATORS if floating else _BIT_OPERATORS if operand is Type.BITS else _INT_OPERATORS
+        return f"{{r}} = {spellings[operation]} {self._types[operand]} {{0}}, {{1}}"
+
+    def _emit(self, instructions: str, *arguments: str, **extra: str) -> str:
+        result = f"%{self._fresh()}"
+        names = {"r": result, "t": f"{result}.t", "u": f"{result}.u"}
+        self._lines += instructions.format(*arguments, **names, **self._vectors, **extra).split("; ")
+        return result

@@ -1,0 +1,1 @@
+"""From a bundle and a method to a list of steps."""

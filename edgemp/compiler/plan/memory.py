@@ -1,0 +1,53 @@
+"""Place buffers in the workspace, so that those which are never needed together share memory."""
+
+from itertools import count
+
+from edgemp.compiler.language import ir
+
+
+def allocate(body: list[ir.Statement]) -> dict[ir.Buffer, int]:
+    """Each buffer's offset: the lowest that is free for its whole life, with the largest buffers placed first."""
+    lives = _lives(body)
+    offsets: dict[ir.Buffer, int] = {}
+    for buffer in sorted(lives, key=lambda buffer: -buffer.size):
+        first, last = lives[buffer]
+        rivals = [other for other in offsets if lives[other][0] <= last and first <= lives[other][1]]
+        offset = 0
+        for other in sorted(rivals, key=offsets.__getitem__):
+            if offset + buffer.size <= offsets[other]:
+                break
+            offset = max(offset, offsets[other] + other.size)
+        offsets[buffer] = offset
+    return {buffer: offsets[buffer] for buffer in lives}
+
+
+def workspace_size(entries: list[ir.Function]) -> int:
+    """In floats."""
+    return max(offset + buffer.size for entry in entries for buffer, offset in entry.offsets.items())
+
+
+def _lives(body: list[ir.Statement]) -> dict[ir.Buffer, tuple[int, int]]:
+    """The first and last step at which each buffer matters."""
+    lives: dict[ir.Buffer, tuple[int, int]] = {}
+    loops: list[tuple[int, int]] = []
+    clock = count()
+
+    def visit(statements: list[ir.Statement]) -> None:
+        for statement in statements:
+            now = next(clock)
+            if isinstance(statement, ir.For):
+                visit(statement.body)
+                loops.append((now, next(clock)))
+            elif isinstance(statement, ir.If):
+                visit([ir.Do(statement.condition), *statement.body, *statement.otherwise])
+            else:
+                for part in ir.walk(statement):
+                    if isinstance(part, ir.Buffer):
+                        lives[part] = lives.get(part, (now, now))[0], now
+
+    visit(body)
+    for start, end in loops:  # what enters or leaves a loop must survive all of its rounds
+        for buffer, (first, last) in lives.items():
+            if (start < first < end) != (start < last < end):
+                lives[buffer] = min(first, start), max(last, end)
+    return lives

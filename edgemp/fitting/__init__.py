@@ -1,0 +1,1 @@
+"""The steps that take a bundle and return a new one."""

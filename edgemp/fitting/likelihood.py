@@ -1,0 +1,47 @@
+"""Fit variance = scale * dropout's share + noise + what is already known, by maximum likelihood."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgemp.support.arrays import Float64
+
+# Where dropout says nothing about the errors seen, the best scale is 0. That would also discard the variance's
+# growth away from the data, so dropout keeps this share of the squared error, at next to no cost in likelihood.
+_LEAST_DROPOUT_SHARE = 0.05
+# A fitted noise keeps this share, so that no input gets a variance near zero.
+_LEAST_NOISE_SHARE = 1e-4
+_STEPS = 300
+
+
+def fit_scale_and_noise(
+    errors: Float64, dropout: Float64, known: Float64, least_variance: Float64, noise: Float64 | None
+) -> tuple[Float64, Float64]:
+    """One scale and one noise variance for each column. A given `noise` is kept, but raised to `least_variance`.
+
+    Each step minimises a bound on the negative log-likelihood that is separate in the two unknowns. So the fit
+    never gets worse, both stay positive, and clipping at a floor is exact.
+    """
+    squares = errors**2
+    mean_square = np.maximum(squares.mean(axis=0), least_variance)
+    mean_dropout = dropout.mean(axis=0)
+    # Scaling up a share that is only rounding error would fit noise.
+    usable = mean_dropout > least_variance
+    whole_scale = np.divide(mean_square, mean_dropout, out=np.ones_like(mean_square), where=usable)
+    least_scale = np.minimum(_LEAST_DROPOUT_SHARE * whole_scale, 1)
+    least_noise = np.maximum(_LEAST_NOISE_SHARE * mean_square, least_variance)
+
+    scale = np.where(usable, whole_scale / 2, 1)
+    fitted_noise = mean_square / 2 if noise is None else np.maximum(noise, least_variance)
+    for _ in range(_STEPS):
+        precision = 1 / (scale * dropout + fitted_noise + known)
+        surprise = squares * precision**2
+        growth = _root_ratio(dropout * surprise, dropout * precision, usable)
+        scale = np.maximum(scale * growth, least_scale)
+        if noise is None:
+            fitted_noise = np.maximum(fitted_noise * _root_ratio(surprise, precision, True), least_noise)
+    return scale, fitted_noise
+
+
+def _root_ratio(above: Float64, below: Float64, where: bool | NDArray[np.bool_]) -> Float64:
+    ratio: Float64 = np.divide(above.sum(axis=0), below.sum(axis=0), out=np.ones(above.shape[1]), where=where)
+    return np.sqrt(ratio)

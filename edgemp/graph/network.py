@@ -1,0 +1,92 @@
+"""A small immutable graph of vector operations."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TypeVar
+
+from edgemp.errors import EdgempError
+from edgemp.graph.layers import MAX_NODES, Concat, Dense, Input, Node, Softmax
+
+MAX_OUTPUTS = 1_024
+MAX_PARAMETERS = 25_000_000
+# Layers without weights take almost no room in a file, but they still cost memory and time to compile and run.
+MAX_CONNECTIONS = 4_000
+MAX_UNITS = 1_000_000
+MAX_SLOPES = 100_000_000
+"""The backward sweep carries one slope for each unit and each output."""
+
+NodeType = TypeVar("NodeType", bound=Node)
+
+
+class Network:
+    """Everything that `output` depends on, with `nodes` in an order that can be evaluated."""
+
+    def __init__(self, output: Node) -> None:
+        self.output = output
+        self.nodes = _sources_first(output)
+        self.consumers: dict[Node, list[Node]] = {node: [] for node in self.nodes}
+        for node in self.nodes:
+            for source in node.sources:
+                self.consumers[source].append(node)
+        self._check()
+
+    @property
+    def input(self) -> Node:
+        return self.nodes[0]
+
+    @property
+    def heads(self) -> list[tuple[Node, int]]:
+        """The parts of the output, and where each starts."""
+        return list(self.output.parts()) if isinstance(self.output, Concat) else [(self.output, 0)]
+
+    @property
+    def parameter_count(self) -> int:
+        return sum(array.size for node in self.nodes for array in node.arrays.values())
+
+    @property
+    def multiply_adds(self) -> int:
+        return sum(dense.weight.size for dense in self.every(Dense))
+
+    def every(self, kind: type[NodeType]) -> list[NodeType]:
+        return [node for node in self.nodes if isinstance(node, kind)]
+
+    def rewritten(self, change: Callable[[Node, Node], Node]) -> "Network":
+        """Rebuild the graph. `change` gets each old node and its copy on the new sources, and returns the new node."""
+        new: dict[Node, Node] = {}
+        for node in self.nodes:
+            sources = tuple(new[source] for source in node.sources)
+            new[node] = change(node, node if sources == node.sources else replace(node, sources=sources))
+        return Network(new[self.output])
+
+    def _check(self) -> None:
+        if len(self.every(Input)) != 1:
+            raise EdgempError("A network needs exactly one input vector.")
+        units = sum(node.width for node in self.nodes)
+        for count, limit, what in (
+            (len(self.nodes), MAX_NODES, "layers"),
+            (self.output.width, MAX_OUTPUTS, "outputs"),
+            (self.parameter_count, MAX_PARAMETERS, "parameters"),
+            (sum(len(node.sources) for node in self.nodes), MAX_CONNECTIONS, "connections between layers"),
+            (units, MAX_UNITS, "units in all its layers"),
+            (units * self.output.width, MAX_SLOPES, "units times outputs"),
+        ):
+            if count > limit:
+                raise EdgempError(f"The network has {count:,} {what}, and the limit is {limit:,}. Use a smaller model.")
+        heads = [head for head, _ in self.heads]
+        for softmax in self.every(Softmax):
+            if softmax not in heads or any(user is not self.output for user in self.consumers[softmax]):
+                raise EdgempError(f"{softmax!r} feeds other layers, but it must come last. End the model there.")
+
+
+def _sources_first(output: Node) -> tuple[Node, ...]:
+    ordered: dict[Node, None] = {}
+    pending = [(output, iter(output.sources))]
+    while pending:
+        node, sources = pending[-1]
+        source = next((source for source in sources if source not in ordered), None)
+        if source is None:
+            ordered[node] = None
+            pending.pop()
+        else:
+            pending.append((source, iter(source.sources)))
+    return tuple(ordered)

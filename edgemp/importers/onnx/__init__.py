@@ -1,0 +1,1 @@
+"""The ONNX front end: it walks the graph's nodes."""

@@ -1,0 +1,168 @@
+"""The ONNX front end. It needs no PyTorch."""
+
+import math
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from onnx import ModelProto, NodeProto, ValueInfoProto, helper, numpy_helper
+
+from edgemp.errors import EdgempError
+from edgemp.importers import refusals
+from edgemp.importers.builder import Builder
+from edgemp.importers.capture import Capture, Examples, Feed, Shape
+from edgemp.importers.onnx import files
+from edgemp.importers.onnx.evaluation import Array, Step
+from edgemp.importers.onnx.operations import FLOAT_TYPES, MOVES, RULES, SHAPE_ONLY
+from edgemp.importers.outputs import chosen_outputs, network_of
+from edgemp.importers.refusals import Unsupported, refusal
+from edgemp.importers.wiring import Units, Value
+from edgemp.support.arrays import Float64
+
+_DOMAINS = ("", "ai.onnx", "ai.onnx.ml")
+_OPEN = 0  # the size of an axis that the file leaves open
+
+
+class OnnxSource:
+    """The part of a model that the chosen outputs need. Inputs that they do not need are left out."""
+
+    def __init__(self, given: Path | ModelProto, output: str | Sequence[str] | None) -> None:
+        model = files.load_model(given)
+        graph = model.graph
+        self._outputs = chosen_outputs([value.name for value in graph.output], output)
+        self._weights = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
+        self._weight_names = _weight_names(model)
+        if output is None:
+            self._outputs = _without_pass_throughs(model, self._outputs)
+        self._steps = [Step(node, model) for node in files.nodes_behind(graph, self._outputs)]
+        needed = {*self._outputs, *(name for step in self._steps for name in step.node.input)}
+        self._inputs = [value for value in graph.input if value.name in needed and value.name not in self._weights]
+        if not self._inputs:
+            raise EdgempError(f"The outputs {self._outputs} do not depend on any input. Choose others with --output.")
+        for value in self._inputs:
+            if value.type.tensor_type.elem_type not in FLOAT_TYPES:
+                raise refusal(f"the input {value.name!r}", "it is not a floating-point tensor. Export it as float32.")
+        # Old exporters state no shape at all, and then a batch of rows is meant.
+        shapes = [_stated_shape(value) or (_OPEN, _OPEN) for value in self._inputs]
+        is_batched = any(len(shape) > 1 or shape == (_OPEN,) for shape in shapes)
+        self._shapes = tuple(shape[is_batched:] for shape in shapes)
+        self._batch = (shapes[0][0] or 1) if is_batched else None
+
+    @property
+    def width(self) -> int | None:
+        sizes = [math.prod(shape) for shape in self._shapes]
+        return None if _OPEN in sizes else sum(sizes)
+
+    def capture(self, examples: Examples | None) -> Capture:
+        feed = self._feed(examples)
+        builder = Builder(feed.width)
+        arrays = self._evaluated(feed, examples.rows[0] if examples else np.zeros(feed.width))
+        shadows = dict(zip((value.name for value in self._inputs), feed.units(builder.wiring.input_units), strict=True))
+
+        def value_of(name: str) -> Value:
+            numbers = np.asarray(arrays[name], np.float64)
+            return Value(numbers, shadows[name]) if name in shadows else Value.of(numbers)
+
+        for step in self._steps:
+            node = step.node
+            is_traced = node.op_type not in SHAPE_ONLY and any(name in shadows for name in node.input)
+            if not is_traced and node.op_type != "Dropout" and not refusals.known_reason(node.op_type):
+                continue
+            builder.name, builder.place = self._layer_name(node), _place(node)
+            try:
+                results = _units(builder, step, [value_of(name) if name else None for name in node.input], arrays)
+                unusable = builder.refused(Unsupported(refusals.UNSUPPORTED))  # for by-products, such as a mask
+            except Exception as problem:  # odd shapes and attributes surface as NumPy's errors
+                results, unusable = [], builder.refused(problem)
+            shadows |= {name: np.full(np.shape(arrays[name]), unusable) for name in node.output if name in arrays}
+            shadows |= zip(node.output, results, strict=False)
+
+        network = network_of(builder.wiring, {name: value_of(name) for name in self._outputs}, feed)
+        return Capture(network, lambda rows: np.array([self._run(feed, row) for row in rows]))
+
+    def _feed(self, examples: Examples | None) -> Feed:
+        if examples:
+            examples.check_keys([value.name for value in self._inputs])
+        if self.width is not None:
+            stated = Feed(self._shapes, self._batch)
+            if examples:
+                examples.check_fit(stated)
+            return stated
+        shapes = examples and (examples.shapes or (examples.rows.shape[1:],))
+        if not shapes or len(shapes) != len(self._inputs):
+            raise EdgempError("The model leaves its inputs' widths open. Give typical rows for each input: --inputs.")
+        return Feed(shapes, self._batch)
+
+    def _run(self, feed: Feed, row: Float64) -> Float64:
+        arrays = self._evaluated(feed, row)
+        return np.concatenate([feed.first_row(np.asarray(arrays[name], np.float64)) for name in self._outputs])
+
+    def _evaluated(self, feed: Feed, row: Float64) -> dict[str, Array]:
+        arrays = dict(self._weights)
+        for value, argument in zip(self._inputs, feed.arguments(row), strict=True):
+            arrays[value.name] = argument.astype(helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type))
+        for step in self._steps:
+            node = step.node
+            try:
+                results = step([arrays[name] if name else None for name in node.input])
+            except Exception as error:  # the evaluator lets NumPy's errors through
+                is_known = node.domain in _DOMAINS and node.op_type in {*RULES, *MOVES}
+                failure = f"it cannot be evaluated ({refusals.summary(error)}). Check the inputs, or export again."
+                raise refusal(_place(node), failure if is_known else _reason_against(node)) from error
+            arrays.update((name, result) for name, result in zip(node.output, results, strict=False) if name)
+        if missing := [name for name in self._outputs if name not in arrays]:
+            raise EdgempError(f"No node of the model computes its output {missing[0]!r}. Export it again.")
+        return arrays
+
+    def _layer_name(self, node: NodeProto) -> str:
+        """PyTorch's name for the layer where its weight still carries it, as `fc2.weight` does."""
+        names = (self._weight_names[name] for name in node.input if name in self._weight_names)
+        return next(names, node.name or node.output[0])
+
+
+def _units(builder: Builder, step: Step, values: list[Value | None], arrays: dict[str, Array]) -> list[Units]:
+    node = step.node
+    given = {position: value for position, value in enumerate(values) if value is not None}
+    attributes = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
+    if node.op_type in MOVES:
+        data = MOVES[node.op_type] or given
+        accumulates = attributes.get("reduction", b"none") != b"none"
+        if accumulates or not all(value.is_constant for position, value in given.items() if position not in data):
+            raise Unsupported(refusals.NOT_A_MOVE)
+        return step([given[at].units if at in data else arrays.get(name) for at, name in enumerate(node.input)])
+    for value in given.values():
+        builder.wiring.check_usable(value.units)
+    if node.op_type not in RULES or node.domain not in _DOMAINS:
+        raise Unsupported(_reason_against(node))
+    return [RULES[node.op_type](builder, attributes, *values).units]
+
+
+def _reason_against(node: NodeProto) -> str:
+    if node.domain not in _DOMAINS:
+        return f"it is an extension from {node.domain!r}. Give the model as exported, before any runtime optimised it."
+    return refusals.known_reason(node.op_type) or refusals.UNSUPPORTED
+
+
+def _place(node: NodeProto) -> str:
+    return f"the {node.op_type} node {node.name or node.output[0]!r}"
+
+
+def _stated_shape(value: ValueInfoProto) -> Shape:
+    return tuple(max(axis.dim_value, _OPEN) for axis in value.type.tensor_type.shape.dim)
+
+
+def _weight_names(model: ModelProto) -> dict[str, str]:
+    names = [tensor.name for tensor in model.graph.initializer]
+    return {name: name.removesuffix(".weight") for name in names if name.endswith(".weight")}
+
+
+def _without_pass_throughs(model: ModelProto, outputs: list[str]) -> list[str]:
+    """Some exporters add a state that goes from an input straight to an output, and predicts nothing."""
+    computed = [
+        name for name in outputs if any(node.op_type != "Identity" for node in files.nodes_behind(model.graph, [name]))
+    ]
+    if computed and computed != outputs:
+        passed = [name for name in outputs if name not in computed]
+        warnings.warn(f"The outputs {passed} compute nothing, and are left out.", stacklevel=2)
+    return computed or outputs

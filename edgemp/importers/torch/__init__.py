@@ -1,0 +1,1 @@
+"""The PyTorch front end: it records one call of the model."""

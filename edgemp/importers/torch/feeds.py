@@ -1,0 +1,116 @@
+"""A module states neither its arguments' shapes nor whether it takes a batch. Find both by calling it."""
+
+from itertools import combinations, count, islice, pairwise
+
+import numpy as np
+from torch import SymInt, Tensor, nn
+from torch.export import ExportedProgram
+
+from edgemp.errors import EdgempError
+from edgemp.importers import refusals
+from edgemp.importers.capture import Examples, Feed, Shape, wrong_width
+from edgemp.importers.torch.calls import Caller, example_inputs, input_names
+from edgemp.importers.torch.recorder import DropoutOff
+from edgemp.support.arrays import Float64
+
+_MAX_DIVISIONS = 2_000
+
+
+def certain_width(caller: Caller) -> int | None:
+    """The width of the first dense layer, if the model runs on that many values and not on one more."""
+    if caller.program is not None:
+        return _stated_feed(caller.program).width
+    width = next((tensor.shape[1] for tensor in _tensors(caller.module) if tensor.ndim == 2), None)
+    if width and _working_feeds(caller, np.ones(width))[0] and not _working_feeds(caller, np.ones(width + 1))[0]:
+        return width
+    return None
+
+
+def find_feed(caller: Caller, examples: Examples) -> Feed:
+    if caller.program is not None:
+        feed = _stated_feed(caller.program)
+        examples.check_keys(input_names(caller.program))
+        examples.check_fit(feed)
+        return feed
+    row = examples.rows[0]
+    feeds, errors = _working_feeds(caller, row, examples.shapes)
+    if not feeds:
+        raise _misfit(caller, len(row), errors[0])
+    probe = row + np.random.default_rng(0).normal(size=row.shape)
+    first, *others = (caller.outputs(feed, probe) for feed in feeds)
+    if not all(other.shape == first.shape and np.allclose(other, first) for other in others):
+        raise EdgempError("The model takes several arguments, whose widths are unclear. Give a tuple of arrays.")
+    return feeds[0]
+
+
+def unknown_width(module: nn.Module) -> EdgempError:
+    return _refused_layer(module) or EdgempError(
+        "The model does not tell the width of its input. Give typical rows: inputs, or --inputs."
+    )
+
+
+def _stated_feed(program: ExportedProgram) -> Feed:
+    tensors = [leaf for leaf in example_inputs(program) if isinstance(leaf, Tensor)]
+    shapes = [tuple(map(_example_size, tensor.shape)) for tensor in tensors]
+    is_batched = any(len(shape) > 1 for shape in shapes)
+    return Feed(tuple(shape[is_batched:] for shape in shapes), shapes[0][0] if is_batched else None)
+
+
+def _example_size(size: int | SymInt) -> int:
+    return size if isinstance(size, int) else size.node.hint or 2
+
+
+def _working_feeds(
+    caller: Caller, row: Float64, shapes: tuple[Shape, ...] | None = None
+) -> tuple[list[Feed], list[Exception]]:
+    """The feeds that run, with the first kind of batch for which any does, and what the others raised."""
+    sizes = {len(row), *(size for tensor in _tensors(caller.module) for size in tensor.shape)}
+    sizes.update(size for shape in shapes or () for size in shape)
+    telling_batch = next(size for size in count(5) if size not in sizes)  # no other axis can be taken for it
+    divisions = [shapes] if shapes else _divisions(len(row), len(caller.required_arguments()))
+    feeds: list[Feed] = []
+    errors: list[Exception] = []
+    for batch in (telling_batch, 1, None):
+        for feed in (Feed(division, batch) for division in divisions):
+            try:
+                outputs = caller.call(caller.arguments(feed, row), DropoutOff())
+            except EdgempError:
+                raise
+            except Exception as error:  # the user's code may raise anything
+                errors.append(error)
+                continue
+            if batch != telling_batch or any(batch in output.shape for output in outputs.values()):
+                feeds.append(feed)
+        if feeds:
+            break
+    return feeds, errors
+
+
+def _divisions(width: int, arguments: int) -> list[tuple[Shape, ...]]:
+    """Every way to share a row among the arguments of `forward`."""
+    cuts = islice(combinations(range(1, width), min(max(arguments, 1), width) - 1), _MAX_DIVISIONS)
+    return [tuple((stop - start,) for start, stop in pairwise((0, *cut, width))) for cut in cuts]
+
+
+def _misfit(caller: Caller, given: int, error: Exception) -> EdgempError:
+    if refusal := _refused_layer(caller.module):
+        return refusal
+    if (needed := certain_width(caller)) and needed != given:
+        return wrong_width(given, needed)
+    return EdgempError(
+        f"The model cannot be called on rows of {given} values ({refusals.summary(error)}). Check the width of"
+        " inputs; for a model with several arguments, give a tuple of arrays."
+    )
+
+
+def _refused_layer(model: nn.Module) -> EdgempError | None:
+    """Recurrent and convolutional models tend to fail on flat rows, before they can be recorded."""
+    for path, module in model.named_modules():
+        kind = getattr(module, "original_name", type(module).__name__)
+        if hasattr(nn, kind) and (reason := refusals.known_reason(kind)):
+            return refusals.refusal(f"layer {path!r} ({kind})", reason)
+    return None
+
+
+def _tensors(module: nn.Module) -> list[Tensor]:
+    return [*module.parameters(), *module.buffers()]

@@ -1,0 +1,1 @@
+"""Plumbing that every other part shares: arrays, atomic files, shipped assets and templates."""

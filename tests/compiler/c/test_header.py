@@ -1,0 +1,155 @@
+"""The C contract."""
+
+import platform
+import re
+import subprocess
+
+import numpy as np
+import pytest
+
+from edgemp import Status
+from edgemp.compiler.c.header import c_name, render_header
+from edgemp.compiler.instruction_sets import host_instruction_set
+from edgemp.graph.layers import Dense, Input
+from edgemp.methods import METHODS, Method
+from tests.networks import activation, bundle_of, calibrated, dropout, every_layer, mlp
+from tests.toolchains import require
+
+STRICT = ["-Wall", "-Wextra", "-pedantic", "-Wdouble-promotion", "-Wvla", "-Werror"]
+COMPILERS = {
+    "gcc": ["gcc", "-std=c99"],
+    "clang": ["clang", "-std=c99"],
+    "g++": ["g++", "-std=c++11", "-x", "c++"],
+    "clang++": ["clang++", "-std=c++17", "-x", "c++"],
+}
+MAIN = """
+#include "net.h"
+static net_workspace work;
+int main(void) {
+    float x[NET_INPUTS] = {1}, noise[NET_INPUTS * NET_INPUTS] = {1};
+    float mean[NET_OUTPUTS], covariance[NET_OUTPUTS * NET_OUTPUTS], jacobian[NET_OUTPUTS * NET_INPUTS];
+    return net_selftest(&work) + net_linearize(x, noise, mean, covariance, jacobian, &work)
+        + net_linearize(x, NULL, mean, covariance, NULL, &work);
+}
+"""
+PREDICT_ONLY = """
+#include "net.h"
+int predict(const float *x, float *m, float *v, net_workspace *w) { return net_predict(x, m, v, w); }
+"""
+
+
+def run(folder, *command):
+    if command[0] != "./a.out":
+        require(command[0])
+    result = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+def write(folder, bundle, method="skew", instruction_set="scalar", main=MAIN):
+    header = render_header(bundle, Method(method), instruction_set)
+    (folder / f"{header.prefix}.h").write_text(header.text)
+    (folder / "main.c").write_text(main)
+    return header
+
+
+@pytest.mark.parametrize("compiler", COMPILERS)
+@pytest.mark.parametrize("instruction_set", ["scalar", "helium", "neon", "vector128", "avx2", "avx512"])
+def test_is_clean_for_every_compiler(tmp_path, compiler, instruction_set):
+    if instruction_set.startswith("avx") and platform.machine() != "x86_64":
+        pytest.skip("needs an x86 compiler")
+    for method in ("skew", "mc"):
+        write(tmp_path, calibrated(every_layer()), method, instruction_set)
+        run(tmp_path, *COMPILERS[compiler], *STRICT, "-fsyntax-only", "main.c")
+
+
+@pytest.mark.parametrize(
+    ("method", "compiler"), list(zip(METHODS, ["gcc", "clang", "g++", "gcc", "clang"], strict=True))
+)
+@pytest.mark.parametrize("vector", [False, True])
+def test_is_clean_under_the_sanitizers(tmp_path, method, compiler, vector):
+    bundle = every_layer() if method in ("skew", "mc") else mlp(input_rate=0.1)
+    write(tmp_path, bundle, method, host_instruction_set().name if vector else "scalar")
+    sanitizers = "-fsanitize=address,undefined", "-fno-sanitize-recover=all"
+    run(tmp_path, *COMPILERS[compiler], *STRICT, *sanitizers, "main.c", "-lm")
+    run(tmp_path, "./a.out")
+
+
+@pytest.mark.parametrize("level", ["-O0", "-O2", "-O3"])
+def test_needs_little_stack_and_no_static_memory_or_library(tmp_path, level):
+    write(tmp_path, mlp((16, 512, 40, 3), "silu"), main=PREDICT_ONLY)
+    run(tmp_path, "gcc", *STRICT, level, "-Wstack-usage=512", "-fno-stack-protector", "-c", "main.c")
+    _, data, bss = run(tmp_path, "size", "main.o").splitlines()[1].split()[:3]
+    assert (data, bss) == ("0", "0")
+    assert set(run(tmp_path, "nm", "-uj", "main.o").split()) <= {"sqrtf", "memcpy", "memmove", "memset"}
+
+
+def test_an_uncalled_function_costs_no_flash_and_weights_are_stored_once(tmp_path):
+    bundle = mlp((64, 128, 128, 4))
+    header = write(tmp_path, bundle, main=PREDICT_ONLY)
+    run(tmp_path, "gcc", "-O2", "-c", "main.c")
+    assert not re.search("linearize|selftest|zeros|inputs\\.", run(tmp_path, "nm", "main.o"))
+    assert header.weight_bytes == 4 * bundle.network.parameter_count
+    assert len(re.findall(r"static const float net_dense\d_weights", header.text)) == 3
+
+
+def test_two_models_in_two_files_link_as_c_and_cpp(tmp_path):
+    write(tmp_path, mlp(name="first"))
+    write(tmp_path, mlp(name="second", kind="tanh"), "mc", host_instruction_set().name)
+    both = '#include "first.h"\n#include "second.h"\n#include "first.h"\n'
+    (tmp_path / "other.cpp").write_text(
+        both + 'extern "C" int other() { first_workspace w; return first_selftest(&w); }'
+    )
+    (tmp_path / "main.c").write_text(
+        both + "int other(void);\nint main(void) { second_workspace w; return other() + second_selftest(&w); }"
+    )
+    run(tmp_path, "gcc", *STRICT, "main.c", "other.cpp", "-lm")
+    run(tmp_path, "./a.out")
+
+
+@pytest.mark.parametrize("name", ["main", "int", "3d-car", "math", "*/ #error", 'a"b\n\\', "模型", "_"])
+def test_any_name_gives_valid_c(tmp_path, name):
+    hostile = ["*/ #error", "line\n#error", "tail\\", "??/", "/*"]
+    bundle = mlp(name=name, input_names=hostile)
+    prefix = c_name(name)
+    write(tmp_path, bundle, main=f'#include "{prefix}.h"\n{prefix}_workspace w;\nint main(void) {{ return 0; }}\n')
+    run(tmp_path, "gcc", "-std=c99", *STRICT, "-I.", "-fsyntax-only", "main.c")
+
+
+def test_weights_are_exact_and_bytes_repeat(build_header):
+    weights = np.float32([[1 / 3], [1e-30], [16777217 / 7]])
+    layer = Dense(sources=(dropout(Input(size=1)),), weight=weights, bias=np.zeros(3))
+    bundle = bundle_of(activation(layer, "clip", (0, np.inf)))
+    assert np.array_equal(build_header(bundle, Method("plain")).predict([[1]])[0][0], weights[:, 0])
+    assert render_header(every_layer(), Method(), "neon").text == render_header(every_layer(), Method(), "neon").text
+
+
+@pytest.mark.parametrize("method", ["skew", "mc"])
+def test_selftest_notices_one_altered_weight(build_header, method):
+    bundle = mlp()
+    weight = f"{bundle.network.every(Dense)[1].weight[0, 0]!s}f"
+    assert build_header(bundle, Method(method), edit=lambda text: text.replace(weight, "2.5f")).library.selftest() > 0
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_bad_values_fail_safe(build_header, method):
+    header = build_header(mlp(kind="tanh"), Method(method))
+    mean, variance, status = header.predict([[0] * 5, [np.nan, 0, 0, 0, 0], [0, 0, 0, 0, -np.inf]])
+    assert list(status) == [0, Status.NOT_FINITE, Status.NOT_FINITE]
+    assert np.isnan(mean[1:]).all() and np.isposinf(variance[1:]).all()
+    if method != "plain":
+        for noise in (-np.eye(5), np.where(np.eye(5), 1, np.nan)):
+            _, covariance, jacobian, status = header.linearize([[0] * 5], noise)
+            assert status == Status.NOT_FINITE
+            assert np.isposinf(np.diag(covariance[0])).all() and np.isnan(jacobian).all()
+
+
+def test_a_model_without_noise_says_so(build_header):
+    bundle = mlp(rate=0)
+    header = build_header(bundle, Method())
+    mean, variance, status = header.predict(bundle.test_inputs)
+    np.testing.assert_allclose(mean, bundle.test_outputs, atol=1e-5)
+    assert (status == Status.NO_UNCERTAINTY).all() and np.isposinf(variance).all()
+    assert header.linearize([[0] * 5], np.zeros((5, 5)))[3] == Status.NO_UNCERTAINTY
+    assert header.linearize([[0] * 5], np.eye(5))[3] == 0
+    assert header.library.selftest() == 0
