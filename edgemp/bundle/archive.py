@@ -1,4 +1,4 @@
-"""The `.emp` container: a NumPy `.npz` that holds a JSON manifest and one flat float32 array."""
+"""The `.emp` container: a NumPy `.npz` that holds a JSON manifest and a flat array for each type of number."""
 
 import hashlib
 import io
@@ -6,16 +6,14 @@ import json
 import math
 import stat
 import zipfile
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from edgemp.errors import EdgempError
-from edgemp.support.arrays import Float32
 from edgemp.support.files import PathLike, checked_path
 
 FORMAT = "edgemp"
-FORMAT_VERSION = 1
 MAX_UNPACKED_BYTES = 128 * 2**20
 
 _MAX_DIRECTORY_BYTES = 2**17
@@ -23,18 +21,29 @@ _NPY_HEADER_BYTES = 128
 _MAX_QUOTED_LENGTH = 300
 MAX_MANIFEST_BYTES = 8 * 2**20
 
-Document = dict[str, Any]
-"""JSON values, with float32 arrays among them."""
+_VECTORS = {"float32": ("values", "<f4", 1), "float16": ("float16", "<f2", 2), "int8": ("int8", "i1", 2)}
+"""For each type of number: its member, how that stores it, and the format version that brought it."""
+_USUAL_TYPE = "float32"
+
+_Vectors = dict[str, np.ndarray]
+
+
+class Document(NamedTuple):
+    version: int
+    contents: dict[str, Any]
+    """JSON values, with arrays among them."""
 
 
 def digest(document: Document) -> str:
-    return _sha256(*_flattened(document))
+    return _sha256(*_flattened(document.contents))
 
 
 def pack(document: Document) -> bytes:
-    contents, values = _flattened(document)
-    manifest = {"format": FORMAT, "version": FORMAT_VERSION, "sha256": _sha256(contents, values), "contents": contents}
-    members: dict[str, np.ndarray] = {"manifest": np.frombuffer(_canonical(manifest), np.uint8), "values": values}
+    contents, vectors = _flattened(document.contents)
+    version = max(document.version, *(_VECTORS[kind][2] for kind in vectors))
+    manifest = {"format": FORMAT, "version": version, "sha256": _sha256(contents, vectors), "contents": contents}
+    members: _Vectors = {"manifest": np.frombuffer(_canonical(manifest), np.uint8)}
+    members |= {_VECTORS[kind][0]: vector for kind, vector in vectors.items()}
     if len(members["manifest"]) > MAX_MANIFEST_BYTES:
         raise EdgempError(f"The bundle's names take more than {MAX_MANIFEST_BYTES:,} bytes. Shorten them.")
     packed = io.BytesIO()
@@ -47,14 +56,14 @@ def pack(document: Document) -> bytes:
     return packed.getvalue()
 
 
-def read(path: PathLike) -> Document:
+def read(path: PathLike, newest_version: int) -> Document:
     file = checked_path(path)
     try:
         if not stat.S_ISREG(file.stat().st_mode):  # a pipe would block, and a device may never end
             raise EdgempError("is not a regular file. Give the path of an .emp file.")
         with _CappedFile(file) as stream, zipfile.ZipFile(stream) as archive:
             stream.longest_read = MAX_UNPACKED_BYTES
-            return _unpacked(archive)
+            return _unpacked(archive, newest_version)
     except EdgempError as error:
         raise EdgempError(f"{path} {error}") from None
     except (FileNotFoundError, NotADirectoryError, PermissionError) as error:
@@ -82,23 +91,27 @@ class _CappedFile(io.FileIO):
         return super().read(size)
 
 
-def _unpacked(archive: zipfile.ZipFile) -> Document:
+def _unpacked(archive: zipfile.ZipFile, newest_version: int) -> Document:
     foreign = EdgempError("is not an edgemp bundle. Make one from a model with `edgemp freeze`.")
     if "manifest.npy" not in archive.namelist():
         raise foreign
     manifest = json.loads(_member(archive, "manifest", "u1", MAX_MANIFEST_BYTES).tobytes())
     if manifest["format"] != FORMAT or type(manifest["version"]) is not int or manifest["version"] < 1:
         raise foreign
-    if manifest["version"] > FORMAT_VERSION:
+    if manifest["version"] > newest_version:
         raise EdgempError(
-            f"has format version {manifest['version']}, and this edgemp reads version {FORMAT_VERSION}."
+            f"has format version {manifest['version']}, and this edgemp reads up to {newest_version}."
             " A newer edgemp wrote it: upgrade."
         )
-    values = _member(archive, "values", "<f4", MAX_UNPACKED_BYTES)
+    vectors: _Vectors = {}
+    for kind, (name, stored_type, since) in _VECTORS.items():
+        if kind == _USUAL_TYPE or (since <= manifest["version"] and f"{name}.npy" in archive.namelist()):
+            room = MAX_UNPACKED_BYTES - sum(vector.nbytes for vector in vectors.values())
+            vectors[kind] = _member(archive, name, stored_type, room)
     altered = EdgempError("was altered or damaged: its SHA-256 does not match. Copy it or freeze the model again.")
-    if len(archive.namelist()) != 2 or _sha256(manifest["contents"], values) != manifest["sha256"]:
+    if len(archive.namelist()) != 1 + len(vectors) or _sha256(manifest["contents"], vectors) != manifest["sha256"]:
         raise altered
-    return _restored(manifest["contents"], values)
+    return Document(manifest["version"], _restored(manifest["contents"], vectors))
 
 
 def _member(archive: zipfile.ZipFile, name: str, dtype: str, limit: int) -> Any:
@@ -117,41 +130,42 @@ def _member(archive: zipfile.ZipFile, name: str, dtype: str, limit: int) -> Any:
     return vector
 
 
-def _flattened(document: Document) -> tuple[Any, Float32]:
-    """Move the arrays, in the order of the sorted keys, into one vector, and leave their shapes behind."""
-    arrays = []
+def _flattened(contents: dict[str, Any]) -> tuple[Any, _Vectors]:
+    """Move the arrays, in the order of the sorted keys, into a vector for each type, and leave their shapes behind."""
+    arrays: dict[str, list[np.ndarray]] = {kind: [] for kind in _VECTORS}
 
-    def set_aside(array: Float32) -> Document:
-        arrays.append(array.ravel())
-        return {"array": array.shape}
+    def set_aside(array: np.ndarray) -> dict[str, Any]:
+        arrays[array.dtype.name].append(array.ravel())
+        return {"array": array.shape} | ({} if array.dtype.name == _USUAL_TYPE else {"type": array.dtype.name})
 
-    contents = json.loads(json.dumps(document, sort_keys=True, default=set_aside))
-    return contents, np.concatenate(arrays).astype("<f4", copy=False)
+    marked = json.loads(json.dumps(contents, sort_keys=True, default=set_aside))
+    return marked, {kind: np.concatenate(parts, dtype=_VECTORS[kind][1]) for kind, parts in arrays.items() if parts}
 
 
-def _restored(contents: Any, values: Float32) -> Document:
-    position = 0
+def _restored(marked: Any, vectors: _Vectors) -> dict[str, Any]:
+    rest = dict(vectors)
 
-    def take_array(entry: Document) -> Document | Float32:
-        nonlocal position
-        if set(entry) != {"array"}:
+    def take_array(entry: dict[str, Any]) -> Any:
+        if set(entry) - {"type"} != {"array"}:
             return entry
         if not (len(entry["array"]) <= 2 and all(type(size) is int and size >= 0 for size in entry["array"])):
             raise ValueError("an array has an impossible shape")
-        start, position = position, position + math.prod(entry["array"])
-        return values[start:position].reshape(entry["array"])
+        kind = entry.get("type", _USUAL_TYPE)
+        array, rest[kind] = np.split(rest[kind], [math.prod(entry["array"])])
+        return array.reshape(entry["array"])
 
-    document: Document = json.loads(_canonical(contents), object_hook=take_array)
-    if position != len(values):
+    contents: dict[str, Any] = json.loads(_canonical(marked), object_hook=take_array)
+    if any(map(len, rest.values())):
         raise ValueError("it holds values that belong to no array")
-    return document
+    return contents
 
 
 def _canonical(value: Any) -> bytes:
     return json.dumps(value, sort_keys=True, separators=(",", ":"), allow_nan=False).encode()
 
 
-def _sha256(contents: Any, values: Float32) -> str:
+def _sha256(contents: Any, vectors: _Vectors) -> str:
     checksum = hashlib.sha256(_canonical(contents))
-    checksum.update(values.data)
+    for vector in vectors.values():
+        checksum.update(vector.data)
     return checksum.hexdigest()

@@ -1,33 +1,18 @@
-"""What a bundle holds, and how that maps to a document of JSON values and arrays."""
+"""What a bundle holds."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from edgemp.bundle import archive
-from edgemp.bundle.calibration import Calibration, MethodFit
+from edgemp.bundle import archive, format
+from edgemp.bundle.calibration import Calibration
 from edgemp.errors import EdgempError
-from edgemp.graph import layers as graph
-from edgemp.graph.layers import Node
 from edgemp.graph.network import Network
 from edgemp.support.arrays import Float32, as_rows, frozen_array
 from edgemp.support.files import PathLike, write_atomically
 
 MAX_NAME_LENGTH = 200
 MAX_TEST_ROWS = 256
-
-_OPERATIONS: dict[str, type[Node]] = {
-    "input": graph.Input,
-    "dense": graph.Dense,
-    "scale": graph.Scale,
-    "dropout": graph.Dropout,
-    "activation": graph.Activation,
-    "layer_norm": graph.LayerNorm,
-    "add": graph.Add,
-    "concat": graph.Concat,
-    "slice": graph.Slice,
-    "softmax": graph.Softmax,
-}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -68,7 +53,7 @@ class Bundle:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The flat document spares pickle from recursing through a deep graph.
-        return _from_document, (_to_document(self),)
+        return _restored, (format.written(self),)
 
     @property
     def inputs(self) -> int:
@@ -81,18 +66,18 @@ class Bundle:
     @cached_property
     def sha256(self) -> str:
         """Identifies everything in the bundle."""
-        return archive.digest(_to_document(self))
+        return archive.digest(format.written(self))
 
     def save(self, path: PathLike) -> None:
         """Write the bundle. The same bundle always gives the same bytes."""
-        write_atomically(path, archive.pack(_to_document(self)))
+        write_atomically(path, archive.pack(format.written(self)))
 
 
 def load(path: PathLike) -> Bundle:
     """Read a bundle. It holds no code, and is refused if it is damaged or comes from a newer format."""
-    document = archive.read(path)
+    document = archive.read(path, format.NEWEST_VERSION)
     try:
-        return _from_document(document)
+        return _restored(document)
     except (EdgempError, ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
         fault = archive.quoted(error)
         raise EdgempError(f"{path} is not a valid bundle. Freeze the model again. The fault: {fault}") from error
@@ -116,34 +101,5 @@ def _checked_variance(values: Any, count: int) -> Float32 | None:
     return variance if variance.any() else None
 
 
-def _fields(instance: Any) -> dict[str, Any]:
-    return {field.name: getattr(instance, field.name) for field in fields(instance)}
-
-
-def _to_document(bundle: Bundle) -> archive.Document:
-    operations = {kind: name for name, kind in _OPERATIONS.items()}
-    positions = {node: position for position, node in enumerate(bundle.network.nodes)}
-    document = _fields(bundle)
-    document["network"] = [
-        _fields(node) | {"operation": operations[type(node)], "sources": [positions[source] for source in node.sources]}
-        for node in bundle.network.nodes
-    ]
-    if bundle.calibration is not None:
-        fits = {method: _fields(fit) for method, fit in bundle.calibration.fits.items()}
-        document["calibration"] = _fields(bundle.calibration) | {"fits": fits}
-    return document
-
-
-def _from_document(document: archive.Document) -> Bundle:
-    if len(document["network"]) > graph.MAX_NODES:
-        raise EdgempError(f"It has more than {graph.MAX_NODES:,} layers.")
-    nodes: dict[int, Node] = {}
-    for position, entry in enumerate(document["network"]):
-        arguments = entry | {"sources": tuple(nodes[source] for source in entry["sources"])}
-        nodes[position] = _OPERATIONS[arguments.pop("operation")](**arguments)
-    calibration = document["calibration"]
-    if calibration is not None:
-        fits = {method: MethodFit(**fit) for method, fit in calibration["fits"].items()}
-        calibration = Calibration(**calibration | {"fits": fits})
-    parts: dict[str, Any] = {"network": Network(nodes[len(nodes) - 1]), "calibration": calibration}
-    return Bundle(**document | parts)
+def _restored(document: archive.Document) -> Bundle:
+    return Bundle(**format.fields_of(document))

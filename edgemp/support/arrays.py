@@ -9,6 +9,8 @@ from edgemp.errors import EdgempError
 
 Float32 = NDArray[np.float32]
 Float64 = NDArray[np.float64]
+Table = NDArray[Any]
+"""Stored numbers: float32, float16 or int8."""
 
 
 def as_float32(values: Any, what: str) -> Float32:
@@ -37,6 +39,16 @@ def as_rows(values: Any, width: int, what: str) -> Float32:
         row, column = np.argwhere(~np.isfinite(rows))[0]
         raise EdgempError(f"{what}[{row}, {column}] is {rows[row, column]} in float32. Remove or repair that row.")
     return rows
+
+
+def frozen_table(values: Any, what: str, shape: tuple[int, ...] | None = None) -> Table:
+    """As `frozen_array`, but small numbers stay small."""
+    array = frozen_array(values, what, shape)
+    if not isinstance(values, np.ndarray) or values.dtype not in (np.float16, np.int8):
+        return array
+    table = values.copy()
+    table.flags.writeable = False
+    return table
 
 
 def frozen_array(values: Any, what: str, shape: tuple[int, ...] | None = None) -> Float32:

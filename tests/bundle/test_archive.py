@@ -86,8 +86,8 @@ def test_a_foreign_archive_is_refused(saved, members):
 
 
 def test_a_newer_format_is_refused_whatever_else_has_changed(saved):
-    forgery.write_members(saved, manifest=forgery.text_npy(json.dumps({"format": "edgemp", "version": 2})))
-    assert_refused(saved, "format version 2.*upgrade")
+    forgery.write_members(saved, manifest=forgery.text_npy(json.dumps({"format": "edgemp", "version": 99})))
+    assert_refused(saved, "format version 99.*upgrade")
 
 
 def test_what_is_not_a_file_is_refused(tmp_path):

@@ -5,6 +5,8 @@ reference's results, and may change only to correct a wrong one.
 """
 
 import json
+import re
+from dataclasses import fields
 from pathlib import Path
 
 import numpy as np
@@ -12,9 +14,9 @@ import pytest
 
 import edgemp
 from edgemp import reference
-from edgemp.bundle.archive import FORMAT_VERSION
+from edgemp.bundle import format
 from edgemp.graph.activations import FUNCTIONS
-from edgemp.graph.layers import Activation, Node
+from edgemp.graph.layers import Node
 from edgemp.methods import Method
 from tests.bundle import forgery
 
@@ -27,12 +29,23 @@ def stored(path):
     return np.array(document["rows"], np.float32), document["methods"]
 
 
-def test_the_current_format_has_a_fixture_with_everything():
-    bundle = edgemp.load(FIXTURES / f"v{FORMAT_VERSION}-complete.emp")
-    kinds = {kind for kind in Node.__subclasses__() if kind.__module__ == Node.__module__}  # importers add their own
-    assert {type(node) for node in bundle.network.nodes} == kinds
-    assert {node.kind for node in bundle.network.every(Activation)} == set(FUNCTIONS)
-    assert all(value is not None for value in [*vars(bundle).values(), *vars(bundle.calibration).values()])
+def test_the_format_spells_out_every_layer_activation_and_field():
+    records = dict(format.LAYERS.values()) | format.PARTS | {edgemp.Bundle: format.BUNDLE}
+    assert {kind for kind in Node.__subclasses__() if kind.__module__ == Node.__module__} <= set(records)
+    assert set(format.ACTIVATIONS) == set(FUNCTIONS)
+    for kind, record in records.items():
+        assert {field.name for field in fields(kind)} - {"sources"} == set(record.keys), kind
+
+
+@pytest.mark.parametrize("version", [1])
+def test_each_version_has_a_fixture_with_all_that_it_brought(version):
+    manifests = [forgery.parts(path)[0] for path in FIXTURES.glob(f"v{version}-*.emp")]
+    records = [*(record for _, record in format.LAYERS.values()), *format.PARTS.values(), format.BUNDLE]
+    words = {name for record in records for name, key in record.keys.items() if max(key.since, record.since) == version}
+    words |= {operation for operation, (_, record) in format.LAYERS.items() if record.since == version}
+    words |= {kind for kind, since in format.ACTIVATIONS.items() if since == version}
+    assert {manifest["version"] for manifest in manifests} == {version}
+    assert words <= set(re.findall(r'"(\w+)"(?!: null)', json.dumps(manifests)))
 
 
 @every_fixture

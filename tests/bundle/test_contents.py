@@ -70,7 +70,7 @@ def test_a_weight_that_is_not_finite_is_refused_despite_a_right_hash(bundle, sav
         ("dropout", {"sources": [-1]}, "not a valid bundle"),
         ("activation", {"kind": "abort()"}, "no activation"),
         ("slice", {"start": True}, "not inside"),
-        ("slice", {"\x1b[2J" * 1_000: 0}, "unexpected keyword"),
+        ("slice", {"\x1b[2J" * 1_000: 0}, "has no key"),
     ],
 )
 def test_an_impossible_layer_is_refused_despite_a_right_hash(saved, operation, change, reason):
