@@ -1,11 +1,37 @@
-"""The ways to estimate the moments of a network's output."""
+"""The ways to estimate the moments of a network's output. Code asks for a method's traits, never for its name."""
 
 from dataclasses import dataclass
 from numbers import Integral
 
 from edgemp.errors import EdgempError
 
-METHODS = ("skew", "adjoint", "diagonal", "mc", "plain")
+
+@dataclass(frozen=True, kw_only=True)
+class Traits:
+    uncertain: bool = True
+    """It gives a variance. Otherwise dropout is off, and sensor noise is ignored."""
+    sampled: bool = False
+    """It draws masks, instead of propagating moments."""
+    correlated: bool = False
+    """A backward sweep restores the correlation between units."""
+    skewed: bool = False
+    """That sweep also follows curvature, and dropout on a few inputs is listed case by case."""
+
+    @property
+    def single_shot(self) -> bool:
+        return self.uncertain and not self.sampled
+
+
+METHODS = {
+    "skew": Traits(correlated=True, skewed=True),
+    "adjoint": Traits(correlated=True),
+    "diagonal": Traits(),
+    "mc": Traits(sampled=True),
+    "plain": Traits(uncertain=False),
+}
+"""The single shots come most thorough first: each does all the work of the next."""
+
+SINGLE_SHOTS = tuple(name for name, traits in METHODS.items() if traits.single_shot)
 DEFAULT_METHOD = "skew"
 DEFAULT_SAMPLES = 30
 MAX_SAMPLES = 1_000_000
@@ -13,16 +39,20 @@ MAX_SAMPLES = 1_000_000
 
 @dataclass(frozen=True)
 class Method:
-    """A method and its settings. Only `mc` reads `samples` and `seed`."""
+    """A method and its settings. Only a sampled method reads `samples` and `seed`."""
 
     name: str = DEFAULT_METHOD
     samples: int = DEFAULT_SAMPLES
     seed: int = 0
 
     def __post_init__(self) -> None:
-        if self.name not in METHODS:
+        if not isinstance(self.name, str) or self.name not in METHODS:
             raise EdgempError(f"There is no method {self.name!r}. Choose from {', '.join(METHODS)}.")
         if not isinstance(self.samples, Integral) or not 2 <= self.samples <= MAX_SAMPLES:
             raise EdgempError(f"samples must be a whole number from 2 to {MAX_SAMPLES:,}, not {self.samples!r}.")
         if not isinstance(self.seed, Integral) or self.seed < 0:
             raise EdgempError(f"seed must be a whole number from 0 up, not {self.seed!r}.")
+
+    @property
+    def traits(self) -> Traits:
+        return METHODS[self.name]

@@ -8,7 +8,7 @@ from edgemp.errors import EdgempError
 from edgemp.methods import METHODS
 from edgemp.support.arrays import Float32, frozen_array
 
-CALIBRATED_METHODS = tuple(method for method in METHODS if method != "plain")
+CALIBRATED_METHODS = tuple(name for name, traits in METHODS.items() if traits.uncertain)
 DEFAULT_COVERAGE = 0.9
 
 
@@ -51,8 +51,13 @@ class Calibration:
         object.__setattr__(self, "variance_heads", tuple((int(a), int(b)) for a, b in self.variance_heads))
         if not 0 < self.coverage < 1:
             raise EdgempError(f"coverage is {self.coverage}, but must lie above 0 and below 1.")
-        if set(self.fits) != set(CALIBRATED_METHODS):
-            raise EdgempError(f"A calibration needs one fit for each of {', '.join(CALIBRATED_METHODS)}.")
+        if not self.fits or not set(self.fits) <= set(CALIBRATED_METHODS):
+            raise EdgempError(f"A calibration needs fits for methods from {', '.join(CALIBRATED_METHODS)}.")
+
+    def fit_for(self, method: str) -> MethodFit:
+        if method not in self.fits:  # a method that is newer than the bundle
+            raise EdgempError(f"The bundle's calibration has no fit for {method}. Calibrate it again.")
+        return self.fits[method]
 
     def check_sizes(self, inputs: int, outputs: int) -> None:
         if (

@@ -37,4 +37,4 @@ def header_for(bundle: Bundle, method: Method, target: Target | None, prefix: st
 
 
 def as_model(header: Header, method: Method) -> Model:
-    return Model(header.prefix, header.text, method.samples if method.name == "mc" else 0)
+    return Model(header.prefix, header.text, method.samples if method.traits.sampled else 0)

@@ -78,7 +78,7 @@ def verify(
 def verify_device(bundle: Bundle, method: Method, device: Device, rows: Float32) -> MethodVerdict:
     checks = [_check_bad_input(device, rows[0]), *_check_predict(bundle, method, device, rows)]
     unchecked = []
-    if method.name == "plain":
+    if not method.traits.uncertain:
         checks.append(_check_source_model(bundle, device))
     if (selftest_passed := device.selftest()) is not None:
         checks.append(Check("self-test", failure=None if selftest_passed else "the header's own self-test failed"))

@@ -58,7 +58,7 @@ class Predictor:
         """Not warm: covariances are compiled on first use, which spares tools that never ask for one."""
         self._bundle, self._method, self._threads = bundle, method, threads
         self._inputs, self._outputs, self._input_names = bundle.inputs, bundle.outputs, bundle.input_names
-        passes = method.samples if method.name == "mc" else 2
+        passes = method.samples if method.traits.sampled else 2
         self._rows_per_thread = 1 + _WORTH_A_THREAD // (passes * bundle.network.multiply_adds + 100)
         self._kernels = Kernels(bundle, method, host_instruction_set())
         self.weights = self._kernels.weights

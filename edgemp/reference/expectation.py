@@ -37,9 +37,9 @@ class Expected:
 def expected(bundle: Bundle, rows: ArrayLike, method: Method, input_covariance: ArrayLike | None = None) -> Expected:
     x = np.asarray(rows, np.float64)
     noise = np.zeros((bundle.inputs, bundle.inputs))
-    if method.name != "plain" and input_covariance is not None:
+    if method.traits.uncertain and input_covariance is not None:
         noise[:] = input_covariance
-    elif method.name != "plain" and bundle.input_variance is not None:
+    elif method.traits.uncertain and bundle.input_variance is not None:
         np.fill_diagonal(noise, bundle.input_variance)
     with np.errstate(all="ignore"):  # overflows are reported in the status
         parts = [_expected(bundle, x[at : at + _ROWS_AT_ONCE], method, noise) for at in range(0, len(x), _ROWS_AT_ONCE)]
@@ -47,7 +47,7 @@ def expected(bundle: Bundle, rows: ArrayLike, method: Method, input_covariance: 
 
 
 def _expected(bundle: Bundle, x: Float64, method: Method, noise: Float64) -> Expected:
-    plain = method.name == "plain"
+    plain = not method.traits.uncertain
     network = structure.without_dropout(bundle.network) if plain else bundle.network
     calibration = None if plain else bundle.calibration
     mean, covariance, jacobian = _moments(network, method, x, noise)
@@ -58,12 +58,12 @@ def _expected(bundle: Bundle, x: Float64, method: Method, noise: Float64) -> Exp
         linear = jacobian @ noise @ jacobian.swapaxes(1, 2)
         sensors = linear + np.maximum(covariance - quiet - linear, 0) * np.eye(bundle.outputs)
         covariance = _calibrated(calibration, method, mean, quiet) + sensors
-        std_room = room * np.maximum(1, np.sqrt(calibration.fits[method.name].variance_scale))
+        std_room = room * np.maximum(1, np.sqrt(calibration.fit_for(method.name).variance_scale))
     variance = np.diagonal(covariance, axis1=1, axis2=2)
     tolerances = room + MEAN_SHARE * raw_std, std_room + STD_SHARE * np.sqrt(variance)
     if calibration:
         status[((x < calibration.input_low) | (x > calibration.input_high)).any(1)] |= Status.INPUT_OUT_OF_RANGE
-        status[(variance > calibration.fits[method.name].variance_limit).any(1)] |= Status.VARIANCE_HIGH
+        status[(variance > calibration.fit_for(method.name).variance_limit).any(1)] |= Status.VARIANCE_HIGH
     elif not (plain or network.every(Dropout) or noise.any()):
         status[:] = Status.NO_UNCERTAINTY
     failed = ~np.isfinite(np.hstack([x, mean, variance]).astype(np.float32)).all(1)
@@ -73,23 +73,22 @@ def _expected(bundle: Bundle, x: Float64, method: Method, noise: Float64) -> Exp
 
 
 def _moments(network: Network, method: Method, x: Float64, noise: Float64) -> Moments:
-    corrects = method.name in ("adjoint", "skew")
     logits, heads = structure.split_softmax(network)
     logits, v = structure.dropout_after_activations(logits), np.broadcast_to(np.diag(noise), x.shape)
 
     def sweep(masks: dict[Node, Float64]) -> Moments:
-        result = Sweep(logits, method.name if corrects else "diagonal", x, v, masks).moments()
-        if corrects:
+        result = Sweep(logits, method.traits, x, v, masks).moments()
+        if method.traits.correlated:
             result.covariance[:] += result.jacobian @ noise @ result.jacobian.swapaxes(1, 2)
         return result
 
-    cases = structure.input_cases(logits) if method.name == "skew" else None
+    cases = structure.input_cases(logits) if method.traits.skewed else None
     result = _mixture(cases, [sweep(_mask(cases, units)) for units in cases.dropped]) if cases else sweep({})
     if heads:
         result = Moments(
             *map(np.array, zip(*(_softmax(heads, *row) for row in zip(*result, strict=True)), strict=True))
         )
-    if method.name == "mc":
+    if method.traits.sampled:
         mean, covariance = map(np.array, zip(*(monte_carlo(network, method, row, noise) for row in x), strict=True))
         return Moments(mean, covariance, result.jacobian)
     return Moments(result.mean.copy(), result.covariance, result.jacobian)
@@ -124,7 +123,7 @@ def _softmax(heads: list[SoftmaxHead], mean: Float64, covariance: Float64, jacob
 
 
 def _calibrated(calibration: Calibration, method: Method, mean: Float64, covariance: Float64) -> Float64:
-    fit = calibration.fits[method.name]
+    fit = calibration.fit_for(method.name)
     scales = np.sqrt(fit.variance_scale, dtype=np.float64)
     result: Float64 = covariance * np.outer(scales, scales) + np.diag(fit.noise_variance)
     for output, head in calibration.variance_heads:

@@ -14,6 +14,7 @@ from edgemp.graph import structure
 from edgemp.graph.layers import Activation, Add, Concat, Dense, Dropout, LayerNorm, Node, Scale, Slice
 from edgemp.graph.network import Network
 from edgemp.graph.structure import DroqBlock
+from edgemp.methods import Traits
 from edgemp.reference.quadrature import activation_moments
 from edgemp.support.arrays import Float64
 
@@ -30,11 +31,11 @@ class Moments(NamedTuple):
 class Sweep:
     """The forward sweep, with what the backward sweep needs. `masks` fixes some dropouts' factors."""
 
-    def __init__(self, network: Network, method: str, x: Float64, v: Float64, masks: dict[Node, Float64]) -> None:
-        self._network, self._method = network, method
+    def __init__(self, network: Network, traits: Traits, x: Float64, v: Float64, masks: dict[Node, Float64]) -> None:
+        self._network, self._traits = network, traits
         self.means, self.variances = {network.input: x}, {network.input: v}
         self._steps: list[tuple[Node, tuple[Node, ...], Back]] = []
-        blocks = {} if method == "diagonal" else structure.droq_blocks(network, next(iter(masks), None))
+        blocks = structure.droq_blocks(network, next(iter(masks), None)) if traits.correlated else {}
         for node in network.nodes[1:]:
             if node in blocks and node is not blocks[node].activation:
                 continue
@@ -61,10 +62,10 @@ class Sweep:
             start = 0
             for source in sources:
                 pending[source][0] += before[0][..., start : start + source.width]
-                if self._method == "skew":
+                if self._traits.skewed:
                     pending[source][1] += before[1][..., start : start + source.width]
                 start += source.width
-        if self._method == "diagonal":
+        if not self._traits.correlated:
             covariance = self.variances[output][:, None] * np.eye(k)
         return Moments(self.means[output], covariance, pending[network.input][0])
 

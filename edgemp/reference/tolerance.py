@@ -5,6 +5,7 @@ import numpy as np
 from edgemp.graph import structure
 from edgemp.graph.layers import Activation, Add, Concat, Dense, LayerNorm, Node, Scale, Slice
 from edgemp.graph.network import Network
+from edgemp.methods import Traits
 from edgemp.reference.sampling import apply
 from edgemp.reference.sweeps import Sweep
 from edgemp.support.arrays import Float64
@@ -25,7 +26,7 @@ _EXACT_NEAR_ZERO = ("relu", "leaky_relu", "clip")
 def rounding_room(network: Network, x: Float64, v: Float64) -> Float64:
     """Each layer's float32 error, carried to the outputs as if it were independent noise."""
     logits, heads = structure.split_softmax(network)
-    sweep = Sweep(logits, "diagonal", x, v, {})
+    sweep = Sweep(logits, Traits(), x, v, {})
     squares = {logits.input: np.zeros_like(x)}
     for node in logits.nodes[1:]:
         carried = _carried(node, sweep, [squares[source] for source in node.sources])

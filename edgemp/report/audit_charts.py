@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from edgemp.methods import DEFAULT_SAMPLES
+from edgemp.methods import DEFAULT_SAMPLES, METHODS
 from edgemp.support.arrays import Float64
 from edgemp.trust.coverage import gaussian_factor
 from edgemp.trust.findings import output_size
@@ -29,13 +29,13 @@ def against_monte_carlo(evidence: Evidence) -> list[Chart]:
     if evidence.monte_carlo is None:
         return []
     charts = []
-    stds = {name: moments.std for name, moments in evidence.methods.items() if name != "plain"}
+    stds = {name: moments.std for name, moments in evidence.methods.items() if METHODS[name].uncertain}
     top = max(std.max() for std in (evidence.monte_carlo.std, *stds.values())) or 1
     for name, std in stds.items():
         axes = _new_axes("Monte Carlo's std", "The method's std")
         _diagonal(axes, 1.05 * top)
         _scatter(axes, evidence.monte_carlo.std.ravel(), std.ravel())
-        charts.append(_chart(f"mc, {DEFAULT_SAMPLES} samples" if name == "mc" else name, axes))
+        charts.append(_chart(f"{name}, {DEFAULT_SAMPLES} samples" if METHODS[name].sampled else name, axes))
     return charts
 
 

@@ -11,7 +11,7 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from edgemp.harness import Benchmark
-from edgemp.methods import DEFAULT_METHOD
+from edgemp.methods import DEFAULT_METHOD, METHODS
 from edgemp.report.devices import duration, figures_table
 from edgemp.support.arrays import Float32, Float64
 from edgemp.support.files import replacing
@@ -49,7 +49,7 @@ def summary(benchmark: Benchmark, std_errors: Mapping[str, float], masks: int) -
             duration(measurement.timing.median, benchmark.unit),
             duration(measurement.timing.p99, benchmark.unit),
             f"{benchmark.speed_up(method):.1f}x",
-            "-" if method == "plain" else f"{std_errors[method]:.1%}",
+            f"{std_errors[method]:.1%}" if METHODS[method].uncertain else "-",
             style="bold" if method == DEFAULT_METHOD else None,
         )
     legend = (

@@ -9,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from edgemp.bundle import Bundle
-from edgemp.methods import DEFAULT_METHOD, DEFAULT_SAMPLES
+from edgemp.methods import DEFAULT_METHOD, DEFAULT_SAMPLES, METHODS
 from edgemp.trust import AuditReport
 from edgemp.trust.agreement import MEDIAN_TOLERANCE
 from edgemp.trust.coverage import Accuracy
@@ -31,7 +31,7 @@ def method_cells(report: AuditReport) -> Cells:
     header += ["Worth, MC samples", "Cost, plain = 1", "Agrees"]
     rows = [
         [
-            f"mc ({DEFAULT_SAMPLES})" if name == "mc" else name,
+            f"{name} ({DEFAULT_SAMPLES})" if METHODS[name].sampled else name,
             f"{score.median_error:.1%}",
             f"{score.p95_error:.1%}",
             f"{score.mean_error:.3f}",

@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from edgemp.methods import DEFAULT_SAMPLES, MAX_SAMPLES
+from edgemp.methods import DEFAULT_SAMPLES, MAX_SAMPLES, SINGLE_SHOTS
 from edgemp.predictor import Predictor
 from edgemp.trust.moments import Moments, Rows
 from edgemp.trust.monte_carlo import MonteCarlo
@@ -17,8 +17,6 @@ MEDIAN_TOLERANCE = 0.05
 P95_TOLERANCE = 0.20
 MEAN_TOLERANCE = 0.20
 
-# Each does all the work of the one before it, so their order needs no clock.
-_CHEAPEST_FIRST = ("diagonal", "adjoint", "skew")
 _P95_OVER_MEDIAN = 2.9  # of the absolute value of a Gaussian error
 _TIMED_REPEATS = 5
 
@@ -85,7 +83,7 @@ def recommend(scores: Mapping[str, MethodScore], truth: MonteCarlo) -> Recommend
     needed = 2 * (truth.one_sample_error / MEDIAN_TOLERANCE) ** 2
     samples = min(100 * (int(needed) // 100 + 1), MAX_SAMPLES)
     sampling_cost = scores["mc"].cost * samples / DEFAULT_SAMPLES if "mc" in scores else math.inf
-    for method in _CHEAPEST_FIRST:
+    for method in reversed(SINGLE_SHOTS):  # cheapest first, with no need of a clock
         if method in scores and scores[method].within_tolerance:
             return Recommendation("mc", samples) if sampling_cost < scores[method].cost else Recommendation(method)
     return Recommendation("mc", samples)

@@ -1,7 +1,7 @@
 """Say whether a bundle's uncertainty can be trusted on the user's rows."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection
 from dataclasses import replace
 from numbers import Integral
 
@@ -73,7 +73,7 @@ class Auditor:
         noise = self.rows.input_variance
         return bool(self.bundle.network.every(Dropout) or (noise is not None and noise.any()))
 
-    def run(self, progress: Progress = no_progress, methods: Sequence[str] = METHODS) -> tuple[AuditReport, Evidence]:
+    def run(self, progress: Progress = no_progress, methods: Collection[str] = METHODS) -> tuple[AuditReport, Evidence]:
         """`methods` must include the default. Without `plain`, which is their unit, the costs are NaN."""
         if self.has_uncertainty:
             report, evidence = self._against_monte_carlo(methods, progress)
@@ -83,7 +83,7 @@ class Auditor:
             evidence = Evidence(self.outputs)
         return self._against_truth(report, evidence)
 
-    def _against_monte_carlo(self, methods: Sequence[str], progress: Progress) -> tuple[AuditReport, Evidence]:
+    def _against_monte_carlo(self, methods: Collection[str], progress: Progress) -> tuple[AuditReport, Evidence]:
         sampled = self.rows.sample(affordable_rows(self.raw, self.masks), self.seed)
         predictors, moments, seconds = {}, {}, {}
         for done, method in enumerate(methods):
