@@ -1,0 +1,52 @@
+"""Which outputs end in a function that flattens out, and so loses the variance that reaches it."""
+
+from typing import NamedTuple
+
+from edgemp.graph import structure
+from edgemp.graph.layers import Activation, Add, Concat, Dropout, Node, Scale, Slice
+from edgemp.graph.network import Network
+
+_FLAT = ("clip", "relu")
+_FLATTENING = ("tanh", "sigmoid", "softsign", "elu")
+
+REMEDY = (
+    "Freeze the model without that last function and apply it to the mean yourself, so that the variance is that of"
+    " its input. Or run `guard`, whose status flags unfamiliar inputs whatever the variance."
+)
+
+
+class Saturation(NamedTuple):
+    activation: Activation
+    unit: int
+
+    @property
+    def is_hard(self) -> bool:
+        """Whether the variance becomes exactly 0, as past a clamp or a ReLU, and not just small."""
+        return self.activation.kind in _FLAT
+
+
+def saturating_outputs(network: Network) -> dict[int, Saturation]:
+    """By output: a saturating function that all of its noise goes through, and a hard one if there is any."""
+    noisy = structure.downstream(network, network.every(Dropout) or [network.input])
+    found = {output: _saturations(network.output, output, noisy) for output in range(network.output.width)}
+    return {output: max(chain, key=lambda each: each.is_hard) for output, chain in found.items() if chain}
+
+
+def _saturations(node: Node, unit: int, noisy: set[Node]) -> list[Saturation]:
+    """Walk back for as long as the unit's noise comes from one unit alone."""
+    chain, dropped = [], False
+    while len(sources := [source for source in node.sources if source in noisy]) == 1 or isinstance(node, Concat):
+        if isinstance(node, Concat):
+            node, unit = next((part, unit - start) for part, start in node.parts() if unit < start + part.width)
+            continue
+        if isinstance(node, Slice):
+            unit += node.start
+        elif isinstance(node, Dropout):
+            dropped = True  # it adds noise of its own to anything but a zero
+        elif isinstance(node, Activation):
+            if node.kind in (("relu",) if dropped else _FLAT + _FLATTENING):
+                chain.append(Saturation(node, unit))
+        elif not isinstance(node, Scale | Add):
+            break
+        node = sources[0]
+    return chain
