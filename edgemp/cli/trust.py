@@ -1,18 +1,16 @@
 """The commands `audit` and `calibrate`."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
-from rich.progress import Progress
 
 from edgemp.bundle import Bundle, load
 from edgemp.bundle.calibration import DEFAULT_COVERAGE
 from edgemp.cli.console import CHECK_FAILED, messages, print_json, results
 from edgemp.cli.devices import AsJson, BundlePath
 from edgemp.cli.flags import check_not_overwritten, rows_from, variance_from
+from edgemp.cli.steps import Inputs, Out, progress_bar, read_step, run_step
 from edgemp.errors import EdgempError
 from edgemp.methods import DEFAULT_METHOD
 from edgemp.support.arrays import Float32
@@ -25,7 +23,6 @@ if TYPE_CHECKING:
 _SHORT_AUDIT_MASKS = 2_000
 _NUMBERS = "one number, numbers with commas between, or a CSV or .npy file"
 
-Inputs = Annotated[Path, typer.Option(help="Input rows, as CSV or .npy.")]
 _TRUTH = typer.Option(help="The true outputs for those rows, as CSV or .npy.")
 
 
@@ -51,7 +48,7 @@ def audit(
     true_values = None if truth is None else _read_truth(truth, Outputs.of(bundle))
     noise = variance_from(input_variance, bundle.input_names)
     auditor = Auditor(bundle, rows, true_values, noise, masks, seed)
-    with _progress_bar() as progress:
+    with progress_bar() as progress:
         report, evidence = auditor.run(progress)
     if html is not None:
         from edgemp.report.audit_html import audit_page
@@ -69,7 +66,7 @@ def calibrate(
     bundle_path: BundlePath,
     inputs: Inputs,
     truth: Annotated[Path, _TRUTH],
-    out: Annotated[Path, typer.Option("--out", "-o", help="The calibrated bundle to write.")],
+    out: Out,
     coverage: Annotated[float, typer.Option(help="What the conformal interval is to cover.")] = DEFAULT_COVERAGE,
     noise_variance: Annotated[str | None, typer.Option(help=f"1/tau: {_NUMBERS}.", show_default="fitted")] = None,
     variance_output: Annotated[
@@ -81,19 +78,13 @@ def calibrate(
     from edgemp.report.trust import calibration_summary
     from edgemp.trust.outputs import Outputs
 
-    check_not_overwritten(out, inputs, truth)
-    bundle = load(bundle_path)
+    bundle, rows = read_step(bundle_path, inputs, out, truth)
     names = bundle.output_names or ()
     heads = [head for flag in variance_output or () for head in ([flag] if flag in names else flag.split(","))]
     outputs = Outputs.with_heads(bundle, heads or None)
-    rows = read_table(inputs, bundle.inputs, bundle.input_names)
     noise = None if noise_variance is None else rows_from(noise_variance, "--noise-variance", outputs.names).ravel()
     calibrator = Calibrator(bundle, rows, _read_truth(truth, outputs), coverage, noise, heads or None)
-    with _progress_bar() as progress:
-        calibrated = calibrator.run(progress)
-    calibrated.save(out)
-    results.print(calibration_summary(calibrated))
-    results.print(f"Wrote {out}")
+    run_step(calibrator.run, calibration_summary, out)
 
 
 def print_short_audit(bundle: Bundle, inputs: Float32) -> None:
@@ -102,7 +93,7 @@ def print_short_audit(bundle: Bundle, inputs: Float32) -> None:
     from edgemp.trust.auditing import Auditor
 
     auditor = Auditor(bundle, inputs, truth=None, input_variance=None, masks=_SHORT_AUDIT_MASKS, seed=0)
-    with _progress_bar() as progress:
+    with progress_bar() as progress:
         report, _ = auditor.run(progress, methods=[DEFAULT_METHOD])
     results.print(short_audit(report))
 
@@ -115,10 +106,3 @@ def _read_truth(path: Path, outputs: "Outputs") -> Float32:
         if not outputs.variance_heads:
             raise
         return read_table(path, outputs.bundle.outputs, outputs.bundle.output_names)
-
-
-@contextmanager
-def _progress_bar() -> Iterator[Callable[[str, float], None]]:
-    with Progress(console=messages, transient=True, disable=not messages.is_terminal) as bar:
-        task = bar.add_task("", total=1)
-        yield lambda step, done: bar.update(task, description=step, completed=done)

@@ -15,21 +15,14 @@ from edgemp.bundle.calibration import DEFAULT_COVERAGE
 from edgemp.errors import EdgempError
 from edgemp.fitting import limits
 from edgemp.fitting.likelihood import fit_scale_and_noise
+from edgemp.fitting.order import ready_for
 from edgemp.methods import DEFAULT_METHOD, Method
 from edgemp.predictor import Predictor
 from edgemp.support.arrays import Float64, as_float32, as_rows
+from edgemp.support.progress import Progress, no_progress
 from edgemp.tables.columns import by_name
 from edgemp.trust.coverage import Residuals, fewest_conformal_rows, gaussian_factor
-from edgemp.trust.moments import (
-    Moments,
-    Progress,
-    RowNumbers,
-    Rows,
-    as_variances,
-    no_progress,
-    require_bundle,
-    resolution,
-)
+from edgemp.trust.moments import Predictions, RowNumbers, Rows, as_variances, resolution
 from edgemp.trust.outputs import Outputs, VarianceOutput
 
 # The rest of the rows fit the scale and the noise.
@@ -88,8 +81,7 @@ class Calibrator:
         noise_variance: ArrayLike | None,
         variance_output: VarianceOutput,
     ) -> None:
-        require_bundle(bundle)
-        self.bundle = bundle
+        self.bundle = ready_for("calibrate", bundle)
         self.coverage = _checked_coverage(coverage)
         self.inputs = as_rows(by_name(inputs, bundle.input_names, "inputs"), bundle.inputs, "inputs")
         self.outputs = Outputs.with_heads(bundle, variance_output)
@@ -128,7 +120,7 @@ class Calibrator:
         variance = scale * shares.dropout + noise + shares.known
 
         def residuals(rows: RowNumbers, variance: Float64) -> Residuals:
-            return Residuals(Moments(shares.mean[rows], variance[rows]).columns(predicted), self.truth[rows])
+            return Residuals(Predictions(shares.mean[rows], variance[rows]).columns(predicted), self.truth[rows])
 
         factor = np.full(len(scale), gaussian_factor(self.coverage))
         factor[predicted] = residuals(conformal, variance).conformal_factor(self.coverage)

@@ -10,7 +10,7 @@ import numpy as np
 
 from edgemp.methods import DEFAULT_SAMPLES, MAX_SAMPLES, SINGLE_SHOTS
 from edgemp.predictor import Predictor
-from edgemp.trust.moments import Moments, Rows
+from edgemp.trust.moments import Predictions, Rows
 from edgemp.trust.monte_carlo import MonteCarlo
 
 MEDIAN_TOLERANCE = 0.05
@@ -61,7 +61,7 @@ class Recommendation:
         return self.method if self.samples is None else f"{self.method} with {self.samples:,} samples"
 
 
-def score(moments: Moments, truth: MonteCarlo, cost: float) -> MethodScore:
+def score(moments: Predictions, truth: MonteCarlo, cost: float) -> MethodScore:
     median, p95 = np.percentile(truth.std_errors(moments), [50, 95]).tolist()
     mean = float(np.median(truth.mean_errors(moments)))
     limit = Tolerance.against(truth)

@@ -14,11 +14,12 @@ from edgemp.graph.layers import Dropout
 from edgemp.methods import DEFAULT_METHOD, MAX_SAMPLES, METHODS, Method
 from edgemp.predictor import Predictor
 from edgemp.support.arrays import as_rows
+from edgemp.support.progress import Progress, no_progress
 from edgemp.tables.columns import by_name
 from edgemp.trust import findings
 from edgemp.trust.agreement import Tolerance, recommend, score, seconds_per_row
 from edgemp.trust.coverage import Residuals
-from edgemp.trust.moments import Progress, Rows, as_variances, no_progress, require_bundle
+from edgemp.trust.moments import Rows, as_variances, require_bundle
 from edgemp.trust.monte_carlo import MonteCarlo, affordable_rows
 from edgemp.trust.outputs import Outputs
 from edgemp.trust.results import AuditReport, Evidence

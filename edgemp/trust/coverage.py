@@ -7,7 +7,7 @@ from statistics import NormalDist
 import numpy as np
 
 from edgemp.support.arrays import Float32, Float64
-from edgemp.trust.moments import Moments, resolution
+from edgemp.trust.moments import Predictions, resolution
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Accuracy:
 class Residuals:
     """Predictions and true values, all of shape (rows, outputs)."""
 
-    predicted: Moments
+    predicted: Predictions
     truth: Float64
 
     @property

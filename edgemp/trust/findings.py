@@ -11,7 +11,7 @@ from edgemp.graph.network import Network
 from edgemp.support.arrays import Float64
 from edgemp.trust.agreement import MethodScore, Recommendation, Tolerance
 from edgemp.trust.coverage import Accuracy
-from edgemp.trust.moments import Moments, resolution
+from edgemp.trust.moments import Predictions, resolution
 from edgemp.trust.outputs import Outputs
 
 _FEWEST_ROWS_FOR_A_TREND = 16
@@ -61,7 +61,7 @@ def disagreement(
         )
 
 
-def collapse(outputs: Outputs, moments: Moments, truth: Float64 | None) -> Iterator[Finding]:
+def collapse(outputs: Outputs, moments: Predictions, truth: Float64 | None) -> Iterator[Finding]:
     """Verdoja and Kyrki's Figure 3: the last bias carries the target, and the weights under dropout go to zero."""
     network = outputs.bundle.network
     floor = resolution(moments.mean)
@@ -89,7 +89,7 @@ def collapse(outputs: Outputs, moments: Moments, truth: Float64 | None) -> Itera
         )
 
 
-def following_size(outputs: Outputs, moments: Moments) -> Iterator[Finding]:
+def following_size(outputs: Outputs, moments: Predictions) -> Iterator[Finding]:
     """Verdoja and Kyrki's Figure 4: dropout before the last layer makes the std proportional to the output."""
     network = outputs.bundle.network
     if not network.every(Dropout) or len(moments.mean) < _FEWEST_ROWS_FOR_A_TREND:

@@ -1,6 +1,5 @@
 """Run a method on rows, and say how small a spread float32 can still tell from none."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,19 +12,13 @@ from edgemp.predictor import Predictor
 from edgemp.support.arrays import Float32, Float64, as_float32
 
 RowNumbers = NDArray[np.integer[Any]]
-Progress = Callable[[str, float], None]
-"""Told what is about to be done, and the share of that stage that is behind."""
 
 _ROUNDING = 4 * float(np.finfo(np.float32).eps)
 _SMALLEST_STD = 1e-18  # its square is still a normal float32
 
 
-def no_progress(_step: str, _done: float) -> None:
-    pass
-
-
 @dataclass(frozen=True, eq=False)
-class Moments:
+class Predictions:
     """Both of shape (rows, outputs)."""
 
     mean: Float64
@@ -35,8 +28,8 @@ class Moments:
     def std(self) -> Float64:
         return np.sqrt(self.variance)
 
-    def columns(self, outputs: list[int]) -> "Moments":
-        return Moments(self.mean[:, outputs], self.variance[:, outputs])
+    def columns(self, outputs: list[int]) -> "Predictions":
+        return Predictions(self.mean[:, outputs], self.variance[:, outputs])
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,9 +48,9 @@ class Rows:
     def sample(self, count: int, seed: int) -> "Rows":
         return self.take(np.random.default_rng(seed).permutation(len(self))[:count])
 
-    def through(self, predictor: Predictor) -> Moments:
+    def through(self, predictor: Predictor) -> Predictions:
         mean, variance = predictor(self.inputs, input_variance=self.input_variance)
-        return Moments(mean.astype(np.float64), variance.astype(np.float64))
+        return Predictions(mean.astype(np.float64), variance.astype(np.float64))
 
 
 def resolution(values: Float64) -> Float64:

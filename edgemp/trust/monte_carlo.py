@@ -10,7 +10,8 @@ from edgemp.bundle import Bundle
 from edgemp.methods import Method
 from edgemp.predictor import Predictor
 from edgemp.support.arrays import Float64
-from edgemp.trust.moments import Moments, Progress, Rows, resolution
+from edgemp.support.progress import Progress
+from edgemp.trust.moments import Predictions, Rows, resolution
 
 BATCHES = 10
 """The masks are drawn in independent batches, whose scatter shows how quickly MC converges on this network."""
@@ -29,7 +30,7 @@ def affordable_rows(bundle: Bundle, masks: int) -> int:
 
 @dataclass(frozen=True, eq=False)
 class MonteCarlo:
-    batches: list[Moments]
+    batches: list[Predictions]
     batch_masks: int
 
     @classmethod
@@ -48,18 +49,18 @@ class MonteCarlo:
         return len(self.batches) * self.batch_masks
 
     @cached_property
-    def moments(self) -> Moments:
+    def moments(self) -> Predictions:
         # Each batch's variance is unbiased, so their mean is too.
-        return Moments(
+        return Predictions(
             np.mean([batch.mean for batch in self.batches], axis=0),
             np.mean([batch.variance for batch in self.batches], axis=0),
         )
 
-    def std_errors(self, moments: Moments) -> Float64:
+    def std_errors(self, moments: Predictions) -> Float64:
         """|std / MC's std - 1|, pooled over rows and outputs."""
         return self._relative(moments.std - self.moments.std, moments)
 
-    def mean_errors(self, moments: Moments) -> Float64:
+    def mean_errors(self, moments: Predictions) -> Float64:
         """|mean - MC's mean| / MC's std, pooled over rows and outputs."""
         return self._relative(moments.mean - self.moments.mean, moments)
 
@@ -70,7 +71,7 @@ class MonteCarlo:
         # A batch is part of the whole that it is compared with, which hides one batch's share of its scatter.
         return float(batch_error * np.sqrt(self.batch_masks / (1 - 1 / len(self.batches))))
 
-    def _relative(self, difference: Float64, moments: Moments) -> Float64:
+    def _relative(self, difference: Float64, moments: Predictions) -> Float64:
         """Leaves out entries where neither side has any spread: their perfect agreement would dilute the rest."""
         floor = resolution(self.moments.mean)
         has_spread = np.maximum(self.moments.std, moments.std) > floor

@@ -7,7 +7,7 @@ from typing import Any
 from edgemp.trust.agreement import MethodScore, Recommendation, Tolerance
 from edgemp.trust.coverage import Accuracy, Residuals
 from edgemp.trust.findings import Finding
-from edgemp.trust.moments import Moments
+from edgemp.trust.moments import Predictions
 from edgemp.trust.outputs import Outputs
 
 
@@ -39,9 +39,9 @@ class Evidence:
     """The arrays behind a report, for its figures."""
 
     outputs: Outputs
-    raw: Moments | None = None
+    raw: Predictions | None = None
     """The model's own moments, without any calibration: what the findings are drawn from."""
-    monte_carlo: Moments | None = None
-    methods: Mapping[str, Moments] = field(default_factory=dict)
+    monte_carlo: Predictions | None = None
+    methods: Mapping[str, Predictions] = field(default_factory=dict)
     """On the rows of `monte_carlo`."""
     residuals: Residuals | None = None

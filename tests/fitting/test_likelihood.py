@@ -4,7 +4,7 @@ from scipy import optimize, stats
 
 from edgemp.fitting.likelihood import fit_scale_and_noise
 from edgemp.trust.coverage import Residuals, fewest_conformal_rows
-from edgemp.trust.moments import Moments
+from edgemp.trust.moments import Predictions
 
 TINY = np.array([1e-20])
 
@@ -46,6 +46,6 @@ def test_neither_term_is_fitted_away():
 def test_the_conformal_factor_covers_heavy_tails_as_promised(coverage, rows):
     # Each of the many columns is a separate trial.
     errors = np.random.default_rng(0).standard_cauchy((rows + 1, 40_000))
-    seen = Residuals(Moments(np.zeros_like(errors[1:]), np.ones_like(errors[1:])), errors[1:])
+    seen = Residuals(Predictions(np.zeros_like(errors[1:]), np.ones_like(errors[1:])), errors[1:])
     assert fewest_conformal_rows(coverage) <= rows
     assert np.mean(np.abs(errors[0]) <= seen.conformal_factor(coverage)) == pytest.approx(coverage, abs=0.008)

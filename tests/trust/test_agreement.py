@@ -2,14 +2,14 @@ import numpy as np
 import pytest
 
 from edgemp.trust.agreement import MethodScore, Recommendation, recommend
-from edgemp.trust.moments import Moments
+from edgemp.trust.moments import Predictions
 from edgemp.trust.monte_carlo import BATCHES, MonteCarlo
 
 
 @pytest.fixture(scope="module")
 def gaussian_run():
     batches = np.random.default_rng(0).normal(size=(BATCHES, 200, 500, 1))
-    return MonteCarlo([Moments(batch.mean(axis=0), batch.var(axis=0, ddof=1)) for batch in batches], 200)
+    return MonteCarlo([Predictions(batch.mean(axis=0), batch.var(axis=0, ddof=1)) for batch in batches], 200)
 
 
 def test_the_convergence_of_a_gaussian_is_the_textbooks(gaussian_run):

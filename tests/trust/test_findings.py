@@ -6,7 +6,7 @@ import pytest
 from edgemp.graph.layers import Softmax
 from edgemp.trust import findings
 from edgemp.trust.coverage import Residuals
-from edgemp.trust.moments import Moments
+from edgemp.trust.moments import Predictions
 from edgemp.trust.outputs import Outputs
 from tests.trust import bundles
 
@@ -15,7 +15,7 @@ INPUTS = bundles.rows(400)
 
 def kinds(bundle, inputs=INPUTS, truth=None, scale=1, shift=0):
     mean, variance = bundles.exact_moments(bundle, inputs)
-    moments = Moments(scale * mean + shift, scale**2 * variance)
+    moments = Predictions(scale * mean + shift, scale**2 * variance)
     outputs = Outputs.of(bundles.rescaled(bundle, scale, shift))
     found = [*findings.collapse(outputs, moments, truth), *findings.following_size(outputs, moments)]
     return [finding.kind for finding in found]
@@ -50,7 +50,7 @@ def test_a_few_rows_make_no_trend():
 def test_probabilities_may_be_certain_and_follow_their_size():
     outputs = Outputs.of(bundles.bundle_of(Softmax(sources=(bundles.healthy().network.output,))))
     small = np.maximum(INPUTS[:, :1], 0) / 100
-    moments = Moments(np.hstack([small, 1 - small]), np.hstack([small, small]) ** 2)
+    moments = Predictions(np.hstack([small, 1 - small]), np.hstack([small, small]) ** 2)
     assert [*findings.collapse(outputs, moments, None), *findings.following_size(outputs, moments)] == []
 
 
@@ -60,7 +60,7 @@ def test_probabilities_may_be_certain_and_follow_their_size():
 )
 def test_coverage_is_judged_beyond_chance(true_std, rows, expected):
     truth = np.random.default_rng(0).normal(0, true_std, (rows, 1))
-    (accuracy,) = Residuals(Moments(np.zeros_like(truth), np.ones_like(truth)), truth).accuracy(0.9)
+    (accuracy,) = Residuals(Predictions(np.zeros_like(truth), np.ones_like(truth)), truth).accuracy(0.9)
     found = list(findings.miscoverage({"torque": accuracy}, 0.9, rows, calibrated=False))
     assert [finding.kind for finding in found] == expected
     assert all(word in finding.message for finding in found for word in ("torque", "RMSE", "NLL", "Calibrate"))

@@ -1,0 +1,43 @@
+"""What the commands `edgemp STEP B.emp --inputs X -o B2.emp` share."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated
+
+import rich.progress
+import typer
+from rich.console import RenderableType
+
+from edgemp.bundle import Bundle, load
+from edgemp.cli.console import messages, results
+from edgemp.cli.flags import check_not_overwritten
+from edgemp.support.arrays import Float32
+from edgemp.support.progress import Progress
+from edgemp.tables import read_table
+
+Inputs = Annotated[Path, typer.Option(help="Input rows, as CSV or .npy.")]
+Out = Annotated[Path, typer.Option("--out", "-o", help="The new bundle to write.")]
+
+
+def read_step(bundle_path: Path, inputs: Path | None, out: Path, *also_read: Path | None) -> tuple[Bundle, Float32]:
+    """The bundle and its input rows. Without `inputs`, its test rows serve."""
+    check_not_overwritten(out, inputs, *also_read)
+    bundle = load(bundle_path)
+    return bundle, bundle.test_inputs if inputs is None else read_table(inputs, bundle.inputs, bundle.input_names)
+
+
+def run_step(fit: Callable[[Progress], Bundle], summary: Callable[[Bundle], RenderableType], out: Path) -> None:
+    """Fit under a progress bar, save the new bundle, and say what changed."""
+    with progress_bar() as progress:
+        bundle = fit(progress)
+    bundle.save(out)
+    results.print(summary(bundle))
+    results.print(f"Wrote {out}")
+
+
+@contextmanager
+def progress_bar() -> Iterator[Progress]:
+    with rich.progress.Progress(console=messages, transient=True, disable=not messages.is_terminal) as bar:
+        task = bar.add_task("", total=1)
+        yield lambda step, done: bar.update(task, description=step, completed=done)
