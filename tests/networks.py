@@ -6,10 +6,11 @@ import numpy as np
 
 from edgemp import Bundle, reference
 from edgemp.bundle import CALIBRATED_METHODS, Calibration, MethodFit
-from edgemp.graph.activations import FUNCTIONS
 from edgemp.graph.layers import Activation, Add, Concat, Dense, Dropout, Input, LayerNorm, Scale, Slice, Softmax
 from edgemp.graph.network import Network
 
+FUNCTIONS = ["relu", "leaky_relu", "elu", "clip", "exp", "tanh", "sigmoid", "softsign", "silu", "softplus", "gelu"]
+FUNCTIONS += ["gelu_tanh"]
 PARAMETERS = {"leaky_relu": (0.1,), "elu": (1.0,), "clip": (-0.5, 1.0)}
 
 

@@ -46,7 +46,14 @@ def _words(*by_version: str) -> dict[str, int]:
     return {word: version for version, words in enumerate(by_version, 1) for word in words.split()}
 
 
-ACTIVATIONS = _words("relu leaky_relu elu clip exp tanh sigmoid softsign silu softplus gelu gelu_tanh")
+ACTIVATIONS = _words(
+    "relu leaky_relu elu clip exp tanh sigmoid softsign silu softplus gelu gelu_tanh", "mish sin cos abs square"
+)
+OPERATIONS = _words(
+    "",
+    "multiply maximum minimum expm1 reciprocal sqrt log log1p power sign floor round remainder atan2 greater equal"
+    " where",
+)
 
 LAYERS: dict[str, tuple[type[Node], Record]] = {
     "input": (layers.Input, _record("name size")),
@@ -54,7 +61,11 @@ LAYERS: dict[str, tuple[type[Node], Record]] = {
     "scale": (layers.Scale, _record("name scale shift")),
     "dropout": (layers.Dropout, _record("name rate declared")),
     "activation": (layers.Activation, _record("name parameters", kind=Key(words=ACTIVATIONS))),
-    "layer_norm": (layers.LayerNorm, _record("name gain shift epsilon")),
+    "layer_norm": (
+        layers.LayerNorm,
+        _record("name gain shift epsilon", centred=Key(2, True), margin=Key(2, 0.0), floor=Key(2, 0.0)),
+    ),
+    "operation": (layers.Operation, _record("name constants constant_at", since=2, kind=Key(2, words=OPERATIONS))),
     "add": (layers.Add, _record("name")),
     "concat": (layers.Concat, _record("name")),
     "slice": (layers.Slice, _record("name start stop")),
@@ -111,6 +122,8 @@ class _Writer:
     def _layers(self, network: Network) -> list[dict[str, Any]]:
         operations = {kind: (operation, record) for operation, (kind, record) in LAYERS.items()}
         positions = {node: position for position, node in enumerate(network.nodes)}
+        if any(isinstance(part.source, layers.Softmax) for part in network.every(layers.Slice)):
+            self.version = max(self.version, 2)
         entries = []
         for node in network.nodes:
             operation, record = operations[type(node)]

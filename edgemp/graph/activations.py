@@ -28,6 +28,11 @@ FUNCTIONS: dict[str, Callable[..., Float64]] = {
     "softplus": lambda x: np.logaddexp(0, x),
     "gelu": lambda x: x * _erfc(-x / math.sqrt(2)) / 2,
     "gelu_tanh": lambda x: x * _sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x**3)),
+    "mish": lambda x: x * np.tanh(np.logaddexp(0, x)),
+    "sin": lambda x: np.sin(x),
+    "cos": lambda x: np.cos(x),
+    "abs": lambda x: np.abs(x),
+    "square": lambda x: x * x,
 }
 
 

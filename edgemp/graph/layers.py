@@ -1,19 +1,23 @@
 """The kinds of node in a network. Each is immutable, and checks itself as it is made."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from edgemp.errors import EdgempError
-from edgemp.graph import activations
+from edgemp.graph import activations, operations
 from edgemp.support.arrays import Float32, Float64, frozen_array
 
 MAX_NODES = 2_000
 MAX_WIDTH = 16_384
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
+
+_T = TypeVar("_T")
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -137,15 +141,87 @@ class Activation(Node):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class LayerNorm(Node):
+    """gain * d / max(sqrt(mean(d²) + epsilon) + margin, floor) + shift, where d is x less its mean, or x itself.
+
+    That covers RMSNorm, L2 normalisation and the norms that people write by hand.
+    """
+
     gain: Float32
     shift: Float32
     epsilon: float
+    centred: bool = True
+    margin: float = 0.0
+    floor: float = 0.0
+
+    @property
+    def is_standard(self) -> bool:
+        return self.centred and not (self.margin or self.floor)
 
     def _check(self) -> None:
         self._freeze("gain", self.width)
         self._freeze("shift", self.width)
-        self._require(0 <= self.epsilon < _FLOAT32_MAX, f"its epsilon is {self.epsilon}")
-        object.__setattr__(self, "epsilon", float(self.epsilon))
+        self._require(isinstance(self.centred, bool), "`centred` is neither true nor false")
+        for field in ("epsilon", "margin", "floor"):
+            self._require(0 <= getattr(self, field) < _FLOAT32_MAX, f"its {field} is {getattr(self, field)}")
+            object.__setattr__(self, field, float(getattr(self, field)))
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Operation(Node):
+    """One of `operations.FUNCTIONS`. Its operands are the sources, with the rows of `constants` at `constant_at`."""
+
+    kind: str
+    constants: Float32
+    constant_at: tuple[int, ...]
+
+    @staticmethod
+    def of(kind: str, *operands: Node | ArrayLike, name: str = "") -> "Operation":
+        sources = tuple(operand for operand in operands if isinstance(operand, Node))
+        fixed = {at: operand for at, operand in enumerate(operands) if not isinstance(operand, Node)}
+        width = sources[0].width
+        constants = np.array([np.broadcast_to(values, width) for values in fixed.values()]).reshape(-1, width)
+        return Operation(name=name, sources=sources, kind=kind, constants=constants, constant_at=tuple(fixed))
+
+    def operands(self, sources: Sequence[_T], constants: Sequence[_T]) -> tuple[_T, ...]:
+        """Put whatever stands for the sources and for the constants in the function's order."""
+        varying, fixed = iter(sources), iter(constants)
+        return tuple(next(fixed if at in self.constant_at else varying) for at in range(len(sources) + len(constants)))
+
+    def __call__(self, *sources: Float64) -> Float64:
+        with np.errstate(all="ignore"):
+            return operations.FUNCTIONS[self.kind](*self.operands(sources, list(self.constants.astype(np.float64))))
+
+    def _takes(self, count: int) -> bool:
+        return count >= 1
+
+    def _check(self) -> None:
+        self._require(self.kind in operations.FUNCTIONS, f"there is no operation {self.kind!r}")
+        count, places = operations.operand_count(self.kind), tuple(self.constant_at)
+        self._require(len(self.sources) + len(places) == count, f"{self.kind} takes {count} operands")
+        in_order = all(type(at) is int for at in places) and list(places) == sorted(set(places) & set(range(count)))
+        self._require(in_order, "its constants have no places among the operands")
+        self._require(all(source.width == self.width for source in self.sources), "its operands differ in width")
+        self._freeze("constants", len(places), self.width)
+        object.__setattr__(self, "constant_at", places)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Formula(Node):
+    """Unit-wise layers as one function. `formulas.fused` derives it, and no bundle holds one.
+
+    Its values are the sources, the rows of `constants`, and then each term's. The last is the result.
+    """
+
+    terms: tuple[operations.Term, ...]
+    constants: Float32
+    is_curve: bool = False
+    """It has one variable, and is defined and continuous everywhere, as an activation is."""
+
+    def __call__(self, *sources: Float64) -> Float64:
+        return operations.evaluated(self.terms, *sources, *self.constants.astype(np.float64))[-1]
+
+    def _takes(self, count: int) -> bool:
+        return count >= 1
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -194,9 +270,20 @@ class Slice(Node):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Softmax(Node):
-    """Allowed only as the output, or as a direct part of a Concat that is the output."""
+    """Allowed only as a direct part of the output, whole or in slices."""
 
     log: bool = False
 
     def _check(self) -> None:
         self._require(isinstance(self.log, bool), "`log` is neither true nor false")
+
+
+Layer = Input | Dense | Scale | Dropout | Activation | LayerNorm | Operation | Formula | Add | Concat | Slice | Softmax
+"""Every kind of node. A pass matches on `as_layer(node)` and ends in `assert_never`, so mypy finds a missing kind."""
+
+
+def as_layer(node: Node) -> Layer:
+    """An importer has nodes of its own, which must not outlive the import."""
+    if not isinstance(node, Layer):
+        raise EdgempError(f"{node!r} is not a kind of layer that edgemp has.")
+    return node

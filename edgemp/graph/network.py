@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from edgemp.errors import EdgempError
-from edgemp.graph.layers import MAX_NODES, Concat, Dense, Input, Node, Softmax
+from edgemp.graph.layers import MAX_NODES, Activation, Concat, Dense, Input, LayerNorm, Node, Operation, Slice, Softmax
 
 MAX_OUTPUTS = 1_024
 MAX_PARAMETERS = 25_000_000
@@ -37,6 +37,14 @@ class Network:
     @property
     def heads(self) -> list[tuple[Node, int]]:
         """The parts of the output, and where each starts."""
+        for node in self.nodes:  # whatever compiles or sweeps a network asks for these first
+            if (
+                isinstance(node, Operation)
+                or (isinstance(node, Activation) and node.kind in ("mish", "sin", "cos", "abs", "square"))
+                or (isinstance(node, LayerNorm) and not node.is_standard)
+                or (isinstance(node, Slice) and isinstance(node.source, Softmax))
+            ):
+                raise EdgempError(f"{node!r} cannot be compiled yet.")
         return list(self.output.parts()) if isinstance(self.output, Concat) else [(self.output, 0)]
 
     @property
@@ -72,9 +80,10 @@ class Network:
         ):
             if count > limit:
                 raise EdgempError(f"The network has {count:,} {what}, and the limit is {limit:,}. Use a smaller model.")
-        heads = [head for head, _ in self.heads]
         for softmax in self.every(Softmax):
-            if softmax not in heads or any(user is not self.output for user in self.consumers[softmax]):
+            slices = [user for user in self.consumers[softmax] if isinstance(user, Slice)]
+            users = {user for part in (softmax, *slices) for user in self.consumers[part]} - set(slices)
+            if users - {self.output} or (users and not isinstance(self.output, Concat)):
                 raise EdgempError(f"{softmax!r} feeds other layers, but it must come last. End the model there.")
 
 

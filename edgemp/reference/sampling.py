@@ -4,8 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import ArrayLike
+from typing_extensions import assert_never
 
-from edgemp.graph.layers import Activation, Add, Concat, Dense, Dropout, LayerNorm, Node, Scale, Slice, Softmax
+from edgemp.graph import layers
+from edgemp.graph.layers import Dropout, Node, as_layer
 from edgemp.graph.network import Network
 from edgemp.support.arrays import Float64
 
@@ -24,24 +26,30 @@ def run(network: Network, rows: ArrayLike, drop: Callable[[Dropout, Float64], Fl
 
 
 def apply(node: Node, x: Float64, *others: Float64) -> Float64:
-    """What a deterministic node does, along the last axis."""
-    match node:
-        case Dense():
-            return x @ node.weight.T + node.bias
-        case Scale():
-            return np.asarray(x * node.scale + node.shift)
-        case Activation():
-            return node(x)
-        case LayerNorm():
-            centred = x - x.mean(-1, keepdims=True)
-            return np.asarray(centred / np.sqrt(x.var(-1, keepdims=True) + node.epsilon) * node.gain + node.shift)
-        case Add():
+    """What a node does with dropout off, along the last axis."""
+    match layer := as_layer(node):
+        case layers.Input() | layers.Dropout():
+            return x
+        case layers.Dense():
+            return x @ layer.weight.T + layer.bias
+        case layers.Scale():
+            return np.asarray(x * layer.scale + layer.shift)
+        case layers.Activation():
+            return layer(x)
+        case layers.Operation() | layers.Formula():
+            return layer(x, *others)
+        case layers.LayerNorm():
+            deviations = x - layer.centred * x.mean(-1, keepdims=True)
+            spread = np.sqrt((deviations**2).mean(-1, keepdims=True) + layer.epsilon)
+            return np.asarray(deviations / np.maximum(spread + layer.margin, layer.floor) * layer.gain + layer.shift)
+        case layers.Add():
             return x + others[0]
-        case Concat():
+        case layers.Concat():
             return np.concatenate([x, *others], -1)
-        case Slice():
-            return x[..., node.start : node.stop]
-        case Softmax():
+        case layers.Slice():
+            return x[..., layer.start : layer.stop]
+        case layers.Softmax():
             logarithm: Float64 = x - np.logaddexp.reduce(x, -1, keepdims=True)
-            return logarithm if node.log else np.exp(logarithm)
-    raise NotImplementedError(node)
+            return logarithm if layer.log else np.exp(logarithm)
+        case _:
+            assert_never(layer)

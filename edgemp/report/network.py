@@ -8,7 +8,8 @@ from rich.table import Table
 from rich.text import Text
 
 from edgemp.bundle import Bundle
-from edgemp.graph.layers import Activation, Dense, Dropout, LayerNorm, Node, Slice, Softmax
+from edgemp.graph.description import description
+from edgemp.graph.layers import Dense, Dropout, Node
 from edgemp.graph.network import Network
 
 
@@ -52,7 +53,7 @@ def _layer_table(network: Network) -> Table:
         table.add_row(
             str(position),
             _text([node.name]),
-            _description(node),
+            description(node) + _origin(node),
             "" if sources == [position - 1] else ", ".join(map(str, sources)),
             f"{node.source.width} -> {node.width}" if isinstance(node, Dense) else str(node.width),
             f"{parameters:,}" if parameters else "",
@@ -63,27 +64,16 @@ def _layer_table(network: Network) -> Table:
     return table
 
 
-def _description(node: Node) -> str:
-    match node:
-        case Dropout():
-            return f"dropout {_rate(node)}"
-        case Activation():
-            return " ".join([node.kind, *(f"{value:g}" for value in node.parameters)])
-        case Slice():
-            return f"slice {node.start}:{node.stop}"
-        case LayerNorm():
-            return "layer_norm"
-        case Softmax(log=True):
-            return "log_softmax"
-    return type(node).__name__.lower()
-
-
 def _counted(count: int, noun: str) -> str:
     return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
 
 
 def _rate(site: Dropout) -> str:
-    return f"{site.rate:g} (declared)" if site.declared else f"{site.rate:g}"
+    return f"{site.rate:g}{_origin(site)}"
+
+
+def _origin(node: Node) -> str:
+    return " (declared)" if isinstance(node, Dropout) and node.declared else ""
 
 
 def _text(lines: Sequence[str]) -> Text:

@@ -8,6 +8,7 @@ import json
 import re
 from dataclasses import fields
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 import pytest
@@ -15,8 +16,9 @@ import pytest
 import edgemp
 from edgemp import reference
 from edgemp.bundle import format
+from edgemp.graph import operations
 from edgemp.graph.activations import FUNCTIONS
-from edgemp.graph.layers import Node
+from edgemp.graph.layers import Formula, Layer
 from edgemp.methods import Method
 from tests.bundle import forgery
 
@@ -31,7 +33,8 @@ def stored(path):
 
 def test_the_format_spells_out_every_layer_activation_and_field():
     records = dict(format.LAYERS.values()) | format.PARTS | {edgemp.Bundle: format.BUNDLE}
-    assert {kind for kind in Node.__subclasses__() if kind.__module__ == Node.__module__} <= set(records)
+    assert set(get_args(Layer)) - {Formula} <= set(records)
+    assert set(format.OPERATIONS) == set(operations.FUNCTIONS)
     assert set(format.ACTIVATIONS) == set(FUNCTIONS)
     for kind, record in records.items():
         assert {field.name for field in fields(kind)} - {"sources"} == set(record.keys), kind

@@ -3,7 +3,19 @@ import pytest
 
 from edgemp import EdgempError
 from edgemp.graph import network
-from edgemp.graph.layers import Activation, Add, Concat, Dense, Dropout, Input, LayerNorm, Scale, Slice, Softmax
+from edgemp.graph.layers import (
+    Activation,
+    Add,
+    Concat,
+    Dense,
+    Dropout,
+    Input,
+    LayerNorm,
+    Operation,
+    Scale,
+    Slice,
+    Softmax,
+)
 from edgemp.graph.network import Network
 from tests.networks import Layers, activation, dropout, every_layer
 
@@ -22,7 +34,10 @@ X = Input(size=2)
         (Dropout, {"rate": 1 - 1e-12}, "rate is 1,"),
         (Dropout, {"rate": 0}, "rate is 0,"),
         (Dropout, {"rate": np.nan}, "rate is nan"),
-        (Activation, {"kind": "mish"}, "no activation"),
+        (Activation, {"kind": "swish"}, "no activation"),
+        (Operation, {"kind": "tan", "constants": np.zeros((0, 2)), "constant_at": ()}, "no operation"),
+        (Operation, {"kind": "atan2", "constants": np.zeros((0, 2)), "constant_at": ()}, "takes 2 operands"),
+        (Operation, {"kind": "atan2", "constants": [[1, 1]], "constant_at": (2,)}, "no places"),
         (Activation, {"kind": "elu"}, "parameters"),
         (Activation, {"kind": "clip", "parameters": (1, 0)}, "lower bound"),
         (LayerNorm, {"gain": [1, 1], "shift": [0, 0], "epsilon": -1}, "epsilon"),

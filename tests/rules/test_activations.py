@@ -7,10 +7,9 @@ import pytest
 import torch
 
 import edgemp
-from edgemp.graph.activations import FUNCTIONS
 from edgemp.graph.layers import Concat, Input
 from edgemp.reference.quadrature import activation_moments
-from tests.networks import PARAMETERS, activation, bundle_of
+from tests.networks import FUNCTIONS, PARAMETERS, activation, bundle_of
 from tests.oracles import TORCH_ACTIVATIONS, double, normal_moments
 
 CASES = [(kind, PARAMETERS.get(kind, ())) for kind in FUNCTIONS if kind != "exp"]
