@@ -51,9 +51,10 @@ def freeze(
     """Capture a trained model and its dropout in a bundle."""
     from edgemp import importers
     from edgemp.cli.trust import print_short_audit
+    from edgemp.importers.paths import is_factory, split_part
     from edgemp.report.network import bundle_summary
 
-    check_not_overwritten(out, Path(model), weights, inputs)
+    check_not_overwritten(out, split_part(model)[0], weights and split_part(weights)[0], inputs)
     columns_in, columns_out = _names(input_names), _names(output_names)
     bundle = importers.freeze(
         model,
@@ -70,7 +71,7 @@ def freeze(
         weights=weights,
         trust_pickle=trust_pickle,
     )
-    if weights is None and not Path(model).exists():
+    if weights is None and is_factory(model):
         messages.print("No --weights were given, so the bundle holds those that the factory set.")
     if inputs is not None and inputs.suffix.lower() != ".npy" and input_names is None:
         messages.print(

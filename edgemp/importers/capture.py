@@ -23,8 +23,9 @@ class Examples:
     rows: Float64
     shapes: tuple[Shape, ...] | None = None
     """How a row divides into the model's arguments, if the user gave these apart."""
-    keys: tuple[str, ...] | None = None
+    keys: tuple[Any, ...] | None = None
     """The arguments' names, if the user gave a dict."""
+    in_tensordict: bool = False
 
     def check_keys(self, stated: list[str]) -> None:
         if self.keys and list(self.keys) != stated:

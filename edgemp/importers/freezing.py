@@ -13,7 +13,7 @@ from edgemp.errors import EdgempError
 from edgemp.graph.layers import Dropout
 from edgemp.importers import checks, sites
 from edgemp.importers.capture import Examples, Source
-from edgemp.importers.scalers import Scaler, in_physical_units
+from edgemp.importers.scalers import Scaler, in_physical_units, warn_of_unused_normaliser
 from edgemp.importers.sources import default_name, open_model
 from edgemp.support.arrays import Float32, as_float32, as_rows
 from edgemp.support.files import PathLike
@@ -40,8 +40,8 @@ def freeze(
     """Capture a trained model with its dropout, and check the result against it. The model is left as it was.
 
     Args:
-        model: An `nn.Module`; the path of an ONNX, `.pt2`, TorchScript or pickled model; or a factory, written
-            `module:callable` or `file.py:callable`. A factory, TorchScript and `.pt2` are programs, and are run.
+        model: An `nn.Module`; a stable-baselines3 algorithm; the path of an ONNX, `.pt2`, TorchScript or pickled model;
+            or a factory, written `module:callable` or `file.py:callable`. A factory, TorchScript and `.pt2` are run.
         inputs: Typical rows (n, d), a tuple or dict of them for a model with several inputs, or a table's path.
             Where the model gives the width they may be left out, and the test inputs are then normal draws.
         name: Names the bundle and its C functions. The default is the file's name, or "model".
@@ -49,16 +49,18 @@ def freeze(
         dropout: Site to rate. Changes a site, switches it off with 0, or declares `before:LAYER` or `after:LAYER`.
         allow_deterministic: Accept a model without dropout, for use with sensor noise.
         input_variance: Sensor noise (d,), for every call that gives none.
-        input_scaler: `(mean, scale)` or a fitted scikit-learn scaler. `inputs` are then in physical units.
+        input_scaler: `(mean, scale)`, a fitted scikit-learn scaler or a `VecNormalize`. `inputs` are then physical.
         output_scaler: The same for the outputs.
         input_names: One for each input value. Columns are matched against them. The default is a data frame's own.
         output_names: One for each output value.
         weights: A state_dict, a safetensors file or a training checkpoint, to load into a copy of the model.
+            `FILE:PREFIX` chooses among several networks in it.
         trust_pickle: Read a checkpoint that holds more than tensors and standard layers. This runs code from it.
     """
     input_names, output_names = _as_names(input_names, "input_names"), _as_names(output_names, "output_names")
     inputs = by_name(inputs, input_names, "inputs")
     input_names = input_names or _column_names(inputs)
+    warn_of_unused_normaliser(model, input_scaler)
     with open_model(model, output, weights, trust_pickle) as source:
         if isinstance(inputs, str | os.PathLike):
             rows = read_table(inputs, len(input_names) if input_names else source.width, input_names)
@@ -108,6 +110,8 @@ def _column_names(inputs: Any) -> tuple[str, ...] | None:
 
 
 def _examples(inputs: Any, source: Source) -> Examples:
+    if in_tensordict := hasattr(inputs, "flatten_keys"):
+        inputs = dict(inputs.items(include_nested=True, leaves_only=True))
     keys = tuple(inputs) if isinstance(inputs, Mapping) else None
     parts = list(inputs.values()) if keys else inputs
     is_several = bool(keys) or (isinstance(parts, tuple | list) and any(getattr(p, "ndim", 0) > 1 for p in parts))
@@ -123,6 +127,7 @@ def _examples(inputs: Any, source: Source) -> Examples:
         as_rows(rows, rows.shape[1], "inputs").astype(np.float64),
         tuple(array.shape[1:] for array in arrays) if is_divided else None,
         keys,
+        in_tensordict,
     )
 
 

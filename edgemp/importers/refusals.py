@@ -1,6 +1,7 @@
 """Why an operation cannot be frozen, and what to do about it."""
 
 import re
+from collections.abc import Collection
 
 from edgemp.errors import EdgempError
 
@@ -18,11 +19,13 @@ RANDOM = (
 )
 BRANCH = "it reads a value into Python, so its path may depend on the input. Keep forward() in tensor operations."
 UNSUPPORTED = f"it is not among the layers that edgemp supports. {LEAVE_IT_OUT}"
+QUANTISED = "the model is already quantised. Freeze the float model, then shrink the bundle with `edgemp quantize`."
 
 # Matched against operations' names in PyTorch and in ONNX.
 _KINDS = {
     "lstm|gru|^rnn": "recurrent layers keep a state. Freeze the MLP after it, with the state as its input.",
     "^_?conv|pool": "convolutional and pooling layers are not supported. Freeze the MLP that follows them.",
+    "quantize|^qlinear|integer$": QUANTISED,
     "attention|transformer": "attention is not supported. Freeze the MLP that follows it.",
     "alpha_dropout": "AlphaDropout has other mathematics. Train with nn.Dropout.",
     "feature_dropout": "channel dropout (Dropout1d, 2d or 3d) has other mathematics. Train with nn.Dropout.",
@@ -42,6 +45,11 @@ def known_reason(operation: str) -> str | None:
 
 def refusal(place: str, reason: object) -> EdgempError:
     return EdgempError(f"Cannot freeze {place}: {reason}")
+
+
+def some(names: Collection[str]) -> str:
+    shown = ", ".join(map(repr, sorted(names)[:6])) or "nothing"
+    return f"{shown} and {len(names) - 6} more" if len(names) > 6 else shown
 
 
 def summary(error: BaseException) -> str:

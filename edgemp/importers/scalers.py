@@ -1,17 +1,19 @@
 """Scalers that live outside the model, so that the bundle takes and returns physical quantities."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from edgemp.errors import EdgempError
-from edgemp.graph.layers import Input, Node, Scale
+from edgemp.graph.layers import Activation, Concat, Input, Node, Scale, Slice
 from edgemp.graph.network import Network
+from edgemp.importers.wiring import runs
 from edgemp.support.arrays import Float32, Float64, frozen_array
 
 _FAR = 20
+_AS_IS = (0, 1, np.inf)
 
 
 @dataclass(frozen=True)
@@ -20,10 +22,15 @@ class Scaler:
 
     mean: Float32
     scale: Float32
+    limit: Float32 | float = np.inf
+    """Normalised inputs are clipped to plus or minus this."""
 
     @staticmethod
     def of(given: Any, width: int | None, what: str) -> "Scaler":
-        """From a pair, or a fitted scikit-learn scaler. None changes nothing, and a single number serves all."""
+        """From a pair, a fitted scaler or a VecNormalize. None changes nothing, and a single number serves all."""
+        if hasattr(given, "clip_obs") and what == "input_scaler":
+            means, scales, limits = _from_vec_normalize(given)
+            return replace(Scaler.of((means, scales), width, what), limit=limits)
         pair = (0, 1) if given is None else _mean_and_scale(given, what)
         mean, scale = (frozen_array(values, what).ravel() for values in pair)
         if {mean.size, scale.size} - {1, width or max(mean.size, scale.size)}:
@@ -37,12 +44,12 @@ class Scaler:
 
     @property
     def is_identity(self) -> bool:
-        return not self.mean.any() and bool((self.scale == 1).all())
+        return not self.mean.any() and bool((self.scale == 1).all() and np.isinf(self.limit).all())
 
     def warn_if_far(self, physical: Float64) -> None:
         """Rows that are already normalised, or a pair in the wrong order, land far from the mean."""
         is_standardised = (self.mean != 0) & (self.scale != 1)
-        distances = np.median(np.abs(self.normalised(physical)), axis=0) * is_standardised
+        distances = np.median(np.abs((physical - self.mean) / self.scale), axis=0) * is_standardised
         if distances.max() > _FAR:
             warnings.warn(
                 f"Column {distances.argmax()} of inputs lies {distances.max():,.0f} scales from input_scaler's mean."
@@ -51,7 +58,7 @@ class Scaler:
             )
 
     def normalised(self, physical: Float32 | Float64) -> Float64:
-        return (physical.astype(np.float64) - self.mean) / self.scale
+        return np.clip((physical.astype(np.float64) - self.mean) / self.scale, -self.limit, self.limit)
 
     def physical(self, normalised: Float32 | Float64) -> Float64:
         return normalised.astype(np.float64) * self.scale + self.mean
@@ -63,7 +70,7 @@ def in_physical_units(network: Network, inputs: Scaler, outputs: Scaler) -> Netw
             return node
         # Subtracting first keeps the digits of a small signal on a large offset.
         centred = _scale(node, "input_scaler.mean", 1, -inputs.mean)
-        return _scale(centred, "input_scaler.scale", np.reciprocal(inputs.scale), 0)
+        return _clipped(_scale(centred, "input_scaler.scale", np.reciprocal(inputs.scale), 0), inputs.limit)
 
     network = network.rewritten(normalise)
     if outputs.is_identity:
@@ -74,6 +81,42 @@ def in_physical_units(network: Network, inputs: Scaler, outputs: Scaler) -> Netw
 def _scale(source: Node, name: str, scale: Float32 | float, shift: Float32 | float) -> Scale:
     ones = np.ones(source.width, np.float32)
     return Scale(name=name, sources=(source,), scale=ones * scale, shift=ones * shift)
+
+
+def _clipped(source: Node, limit: Float32 | float) -> Node:
+    limits = np.broadcast_to(limit, source.width)
+    spans = runs(limits[1:] != limits[:-1])
+    parts: list[Node] = []
+    for span in spans:
+        part = source if len(spans) == 1 else Slice(sources=(source,), start=int(span.start), stop=int(span.stop))
+        if np.isfinite(bound := float(limits[span.start])):
+            part = Activation(name="input_scaler.clip", sources=(part,), kind="clip", parameters=(-bound, bound))
+        parts.append(part)
+    return parts[0] if len(parts) == 1 else Concat(sources=tuple(parts))
+
+
+def warn_of_unused_normaliser(model: Any, input_scaler: Any) -> None:
+    """A stable-baselines3 agent knows that it was trained behind a VecNormalize, but `predict` does not apply it."""
+    normaliser = model.get_vec_normalize_env() if hasattr(type(model), "get_vec_normalize_env") else None
+    if normaliser is not None and normaliser.norm_obs and input_scaler is None:
+        warnings.warn(
+            "The agent's observations go through a VecNormalize, so the bundle takes normalised ones, as predict()"
+            " does. For raw ones, give input_scaler=agent.get_vec_normalize_env().",
+            stacklevel=3,
+        )
+
+
+def _from_vec_normalize(normaliser: Any) -> tuple[Any, Any, Any]:
+    """Means, scales and limits. It may leave some keys of a dict alone."""
+    space = normaliser.observation_space
+    statistics: Any = normaliser.obs_rms if normaliser.norm_obs else {}
+    parts = [(space[key], statistics.get(key)) for key in space] if hasattr(space, "keys") else [(space, statistics)]
+    columns = []
+    for part, running in parts:
+        values = (running.mean, np.sqrt(running.var + normaliser.epsilon), normaliser.clip_obs) if running else _AS_IS
+        columns.append([np.broadcast_to(value, part.shape).ravel() for value in values])
+    means, scales, limits = np.hstack(columns)
+    return means, scales, limits
 
 
 def _mean_and_scale(given: Any, what: str) -> tuple[Any, Any]:

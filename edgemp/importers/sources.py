@@ -11,6 +11,7 @@ from typing import Any
 
 from edgemp.errors import EdgempError
 from edgemp.importers.capture import Source
+from edgemp.importers.paths import is_factory, split_part
 from edgemp.support.files import PathLike
 
 _FOREIGN = {
@@ -26,11 +27,11 @@ def open_model(
     model: Any, output: str | Sequence[str] | None, weights: PathLike | None, trust_pickle: bool
 ) -> Iterator[Source]:
     if isinstance(model, str | os.PathLike):
-        if _is_factory(model):
+        if is_factory(model):
             model = os.fspath(model)
         else:
             model = Path(model)
-            _check_file(model)
+            _check_file(split_part(model)[0])
     if _is_onnx(model):
         if weights is not None:
             raise EdgempError("An ONNX model holds its own weights. Leave out weights.")
@@ -47,12 +48,7 @@ def open_model(
 
 
 def default_name(model: Any) -> str:
-    return Path(model).stem if isinstance(model, str | os.PathLike) and not _is_factory(model) else "model"
-
-
-def _is_factory(model: PathLike) -> bool:
-    home, _, attribute = os.fspath(model).rpartition(":")
-    return bool(home) and all(map(str.isidentifier, attribute.split("."))) and not os.path.lexists(model)
+    return split_part(model)[0].stem if isinstance(model, str | os.PathLike) and not is_factory(model) else "model"
 
 
 def _check_file(path: Path) -> None:
@@ -68,7 +64,7 @@ def _check_file(path: Path) -> None:
 
 
 def _is_onnx(model: Any) -> bool:
-    if isinstance(model, Path):
+    if isinstance(model, Path) and model.exists():
         return model.suffix.lower() == ".onnx" or (model.suffix != ".safetensors" and _starts_like_onnx(model))
     return type(model).__name__ == "ModelProto"
 

@@ -78,6 +78,7 @@ REFUSED = {
     "nan_weight": (lambda: _with_weight(np.nan), "layer '4'.*not finite"),
     "infinite_weight": (lambda: _with_weight(np.inf), "layer '4'.*not finite"),
     "rate_of_one": (lambda: Model(Model.mlp, drop=nn.Dropout(1.0)), "'drop'.*rate is 1"),
+    "quantised": (lambda: torch.ao.quantization.quantize_dynamic(models.sequential()), "layer '0'.*already quantised"),
     "meta_device": (lambda: models.sequential().to("meta"), "no weights"),
     "lazy": (lambda: nn.LazyLinear(3), "lazy"),
     "state_dict": (lambda: models.sequential().state_dict(), "state_dict has weights alone"),

@@ -1,6 +1,7 @@
 """Call a PyTorch model on one row, and pick its outputs."""
 
 import inspect
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields, is_dataclass
@@ -10,14 +11,13 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.export import ExportedProgram
-from torch.jit import optimized_execution  # type: ignore[attr-defined]
-from torch.utils._pytree import MappingKey, tree_leaves_with_path, tree_unflatten
 
 from edgemp.errors import EdgempError
 from edgemp.importers.capture import Feed
 from edgemp.importers.outputs import chosen_outputs
+from edgemp.importers.torch.internals import optimized_execution
 from edgemp.importers.torch.recorder import DropoutOff
+from edgemp.importers.torch.signatures import Signature
 from edgemp.support.arrays import Float64
 
 
@@ -25,10 +25,10 @@ from edgemp.support.arrays import Float64
 class Caller:
     module: nn.Module
     output: str | Sequence[str] | None
-    program: ExportedProgram | None = None
-    """What `module` came from, if it was exported."""
-    keys: tuple[str, ...] | None = None
+    signature: Signature | None = None
+    keys: tuple[Any, ...] | None = None
     """The names of the arguments, or the keys of the one argument."""
+    in_tensordict: bool = False
 
     def set_training(self, training: bool) -> None:
         if hasattr(self.module, "training"):  # torch.jit.freeze removes it
@@ -61,32 +61,18 @@ class Caller:
         return np.concatenate([feed.first_row(output.detach().double().numpy()) for output in outputs])
 
     def _forward(self, arguments: list[Tensor]) -> Any:
-        if self.program is not None:
-            remaining = iter(arguments)
-            leaves = [next(remaining) if isinstance(leaf, Tensor) else leaf for leaf in example_inputs(self.program)]
-            args, kwargs = tree_unflatten(leaves, self.program.call_spec.in_spec)
-            return self.module(*args, **kwargs)
+        if self.signature is not None:
+            return self.signature.call(self.module, arguments)
         if self.keys is None:
             return self.module(*arguments)
         named = dict(zip(self.keys, arguments, strict=True))
-        return self.module(**named) if set(self.required_arguments()) <= set(named) else self.module(named)
-
-
-def example_inputs(program: ExportedProgram) -> list[Any]:
-    """The flattened arguments that a program was exported with: tensors without values, and fixed settings."""
-    nodes = {node.name: node for node in program.graph.nodes}
-    return [nodes[name].meta["val"] if name in nodes else name for name in program.graph_signature.user_inputs]
-
-
-def input_names(program: ExportedProgram) -> list[str]:
-    """For each tensor that a program takes, its key in a dict, or else its argument's name."""
-    leaves = example_inputs(program)
-    paths = [path for path, _ in tree_leaves_with_path(tree_unflatten(range(len(leaves)), program.call_spec.in_spec))]
-    return [
-        str(path[-1].key if isinstance(path[-1], MappingKey) else name)
-        for path, name, leaf in zip(paths, program.graph_signature.user_inputs, leaves, strict=True)
-        if isinstance(leaf, Tensor)
-    ]
+        if set(self.required_arguments()) <= set(named):
+            return self.module(**named)
+        if not (self.in_tensordict or hasattr(self.module, "in_keys")):
+            return self.module(named)
+        given = sys.modules["tensordict"].TensorDict(named, batch_size=arguments[0].shape[:1])
+        result = self.module(given)
+        return result.exclude(*named) if result is given else result  # its modules add their outputs to their input
 
 
 def _named_tensors(result: Any, name: str) -> Iterator[tuple[str, Tensor]]:

@@ -3,13 +3,12 @@
 from itertools import combinations, count, islice, pairwise
 
 import numpy as np
-from torch import SymInt, Tensor, nn
-from torch.export import ExportedProgram
+from torch import Tensor, nn
 
 from edgemp.errors import EdgempError
 from edgemp.importers import refusals
 from edgemp.importers.capture import Examples, Feed, Shape, wrong_width
-from edgemp.importers.torch.calls import Caller, example_inputs, input_names
+from edgemp.importers.torch.calls import Caller
 from edgemp.importers.torch.recorder import DropoutOff
 from edgemp.support.arrays import Float64
 
@@ -18,8 +17,8 @@ _MAX_DIVISIONS = 2_000
 
 def certain_width(caller: Caller) -> int | None:
     """The width of the first dense layer, if the model runs on that many values and not on one more."""
-    if caller.program is not None:
-        return _stated_feed(caller.program).width
+    if caller.signature is not None:
+        return caller.signature.feed.width
     width = next((tensor.shape[1] for tensor in _tensors(caller.module) if tensor.ndim == 2), None)
     if width and _working_feeds(caller, np.ones(width))[0] and not _working_feeds(caller, np.ones(width + 1))[0]:
         return width
@@ -27,9 +26,9 @@ def certain_width(caller: Caller) -> int | None:
 
 
 def find_feed(caller: Caller, examples: Examples) -> Feed:
-    if caller.program is not None:
-        feed = _stated_feed(caller.program)
-        examples.check_keys(input_names(caller.program))
+    if caller.signature is not None:
+        feed = caller.signature.feed
+        examples.check_keys(caller.signature.names)
         examples.check_fit(feed)
         return feed
     row = examples.rows[0]
@@ -47,17 +46,6 @@ def unknown_width(module: nn.Module) -> EdgempError:
     return _refused_layer(module) or EdgempError(
         "The model does not tell the width of its input. Give typical rows: inputs, or --inputs."
     )
-
-
-def _stated_feed(program: ExportedProgram) -> Feed:
-    tensors = [leaf for leaf in example_inputs(program) if isinstance(leaf, Tensor)]
-    shapes = [tuple(map(_example_size, tensor.shape)) for tensor in tensors]
-    is_batched = any(len(shape) > 1 for shape in shapes)
-    return Feed(tuple(shape[is_batched:] for shape in shapes), shapes[0][0] if is_batched else None)
-
-
-def _example_size(size: int | SymInt) -> int:
-    return size if isinstance(size, int) else size.node.hint or 2
 
 
 def _working_feeds(

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import torch
 from torch import nn
-from torch.export import ExportedProgram
 
 from edgemp.errors import EdgempError
 from edgemp.importers import refusals
@@ -20,8 +19,10 @@ from edgemp.importers.outputs import network_of
 from edgemp.importers.torch import feeds, files
 from edgemp.importers.torch.calls import Caller
 from edgemp.importers.torch.recorder import DropoutOff, Recorder
+from edgemp.importers.torch.signatures import module_and_signature
 from edgemp.importers.torch.state import borrowed
 from edgemp.importers.torch.traces import check_traced_dropout
+from edgemp.importers.torch.weights import load_weights
 from edgemp.support.arrays import Float64
 from edgemp.support.files import PathLike
 
@@ -30,15 +31,14 @@ from edgemp.support.files import PathLike
 def open_module(
     given: Any, output: str | Sequence[str] | None, weights: PathLike | None, trust_pickle: bool
 ) -> Iterator["TorchSource"]:
-    model = files.load_model(given, trust_pickle)
-    program = model if isinstance(model, ExportedProgram) else None
-    with borrowed(model.module() if isinstance(model, ExportedProgram) else model) as module:
+    model, signature = module_and_signature(files.load_model(given, trust_pickle))
+    with borrowed(model) as module:
         if weights is not None:
-            files.load_weights(module, weights, trust_pickle)
+            load_weights(module, weights, trust_pickle)
         if any(map(nn.parameter.is_lazy, module.parameters())):
             raise EdgempError("The model has lazy layers without weights. Call it once, then load its weights.")
         check_traced_dropout(module)
-        caller = Caller(module, output, program)
+        caller = Caller(module, output, signature)
         with _failures_explained():
             caller.set_training(False)
         yield TorchSource(caller)
@@ -58,7 +58,7 @@ class TorchSource:
             if self.width is None:
                 raise feeds.unknown_width(self._caller.module)
             examples = Examples(np.ones((1, self.width)))
-        caller, row = replace(self._caller, keys=examples.keys), examples.rows[0]
+        caller, row = replace(self._caller, keys=examples.keys, in_tensordict=examples.in_tensordict), examples.rows[0]
         with _failures_explained():
             feed = feeds.find_feed(caller, examples)
 

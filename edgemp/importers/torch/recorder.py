@@ -4,7 +4,6 @@ Modules, TorchScript and exported programs all pass through PyTorch's dispatcher
 operations such as `dropout`, with their rates, whatever their training flag says.
 """
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -12,17 +11,24 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 from edgemp.errors import EdgempError
 from edgemp.importers import refusals
 from edgemp.importers.builder import Builder
 from edgemp.importers.refusals import Unsupported
+from edgemp.importers.torch.internals import (
+    Arguments,
+    TorchDispatchMode,
+    by_name,
+    call,
+    is_in_place,
+    name_of,
+    storage_of,
+    tree_leaves,
+    tree_map_only,
+)
 from edgemp.importers.torch.operations import MOVES, RULES, SHAPE_ONLY
 from edgemp.importers.wiring import CONSTANT, Units, Value
-
-Arguments = dict[str, Any]
 
 HALF_TYPES = (torch.float16, torch.bfloat16)
 _FINITENESS_TESTS = ("isnan", "isinf", "isfinite")
@@ -37,15 +43,15 @@ class DropoutOff(TorchDispatchMode):
         self.draws: list[str] = []
 
     def __torch_dispatch__(self, operation: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return self.run(operation, _by_name(operation, args, kwargs or {}))
+        return self.run(operation, by_name(operation, args, kwargs or {}))
 
     def run(self, operation: Any, arguments: Arguments) -> Any:
-        name = _name_of(operation)
+        name = name_of(operation)
         if "dropout" in name:
             self.dropouts += [(name, arguments["p"])] if arguments["p"] else []
-            result = _call(operation, arguments | {"train": False})
+            result = call(operation, arguments | {"train": False})
             # With dropout off PyTorch hands back the argument itself, but the two are different random variables.
-            return result.clone() if isinstance(result, Tensor) and not operation._schema.is_mutable else result
+            return result.clone() if isinstance(result, Tensor) and not is_in_place(operation) else result
         if _is_random(operation):
             self.draws.append(name)
         if name == "batch_norm" and arguments["running_mean"] is not None:
@@ -54,7 +60,7 @@ class DropoutOff(TorchDispatchMode):
             arguments = arguments | {"dtype": torch.float32}
         if arguments.get("device") is not None:  # as in x.to(self.device)
             arguments = arguments | {"device": torch.device("cpu")}
-        return _call(operation, arguments)
+        return call(operation, arguments)
 
 
 class Recorder(DropoutOff):  # type: ignore[no-untyped-call]
@@ -67,11 +73,11 @@ class Recorder(DropoutOff):  # type: ignore[no-untyped-call]
         self._builder = builder
         self._paths = {id(module): path for path, module in model.named_modules()}
         self._layers = {
-            _storage(weight): path.removesuffix(".weight")
+            storage_of(weight): path.removesuffix(".weight")
             for path, weight in model.named_parameters()
             if weight.ndim > 1
         }
-        self._modules: list[nn.Module] = []
+        self._modules = [model]
         self._decomposing: list[str] = []
         self._shadows: dict[int, Tensor] = {}
         self._alive: list[Tensor] = []  # a freed storage's address could be reused
@@ -100,12 +106,12 @@ class Recorder(DropoutOff):  # type: ignore[no-untyped-call]
     def mark(self, tensor: Tensor, units: Units | int) -> None:
         if not self._is_shadowed(tensor):
             count = tensor.untyped_storage().nbytes() // tensor.element_size()
-            self._shadows[_storage(tensor)] = torch.full((count,), CONSTANT, dtype=torch.int64)
+            self._shadows[storage_of(tensor)] = torch.full((count,), CONSTANT, dtype=torch.int64)
             self._alive.append(tensor)
         self._shadow(tensor).numpy()[...] = units
 
     def run(self, operation: Any, arguments: Arguments) -> Any:
-        name = _name_of(operation)
+        name = name_of(operation)
         tensors = _tensors_in(arguments)
         is_traced = any(map(self._is_traced, tensors)) and name not in SHAPE_ONLY
         if not is_traced and not _is_random(operation):
@@ -133,7 +139,7 @@ class Recorder(DropoutOff):  # type: ignore[no-untyped-call]
         return result
 
     def _units(self, operation: Any, arguments: Arguments) -> Units:
-        name = _name_of(operation)
+        name = name_of(operation)
         if name in MOVES:
             return self._moved(operation, arguments)
         values = tree_map_only(Tensor, self.value_of, [value for key, value in arguments.items() if key != "out"])
@@ -149,27 +155,29 @@ class Recorder(DropoutOff):  # type: ignore[no-untyped-call]
         raise Unsupported(self._reason_against(operation) or refusals.UNSUPPORTED)
 
     def _moved(self, operation: Any, arguments: Arguments) -> Units:
-        data = {key: arguments[key] for key in MOVES[_name_of(operation)]}
+        data = {key: arguments[key] for key in MOVES[name_of(operation)]}
         indices = {key: value for key, value in arguments.items() if key not in data and key != "out"}
         if any(map(self._is_traced, _tensors_in(indices))) or arguments.get("accumulate"):
             raise Unsupported(refusals.NOT_A_MOVE)
         shadows = tree_map_only(Tensor, lambda tensor: torch.tensor(self.value_of(tensor).units), data)
         if "out" in arguments:
             shadows["out"] = torch.empty(0, dtype=torch.int64)
-        units: Units = _call(operation, arguments | shadows).numpy()
+        units: Units = call(operation, arguments | shadows).numpy()
         return units
 
     def _decomposed(self, operation: Any, arguments: Arguments) -> Any:
         """Record the simpler operations that PyTorch defines this one by, if it does."""
-        self._decomposing.append(_name_of(operation))
+        self._decomposing.append(name_of(operation))
         try:
             with self:
-                return _call(operation, arguments, operation.decompose)
+                return call(operation, arguments, operation.decompose)
         finally:
             self._decomposing.pop()
 
     def _reason_against(self, operation: Any) -> str | None:
-        return refusals.known_reason(_name_of(operation)) or (refusals.RANDOM if _is_random(operation) else None)
+        if operation.namespace.startswith("quantized"):
+            return refusals.QUANTISED
+        return refusals.known_reason(name_of(operation)) or (refusals.RANDOM if _is_random(operation) else None)
 
     def _is_finiteness_check(self, name: str, tensors: list[Tensor]) -> bool:
         """`assert not x.isnan().any()` is no branch of the model, so it may read the input's values."""
@@ -179,10 +187,10 @@ class Recorder(DropoutOff):  # type: ignore[no-untyped-call]
 
     def _locate(self, name: str, tensors: list[Tensor]) -> None:
         operation = (self._decomposing[0] if self._decomposing else name).lstrip("_")
-        module = self._modules[-1] if self._modules else None
+        module = self._modules[-1]
         path = self._paths.get(id(module), "")
-        is_layer = bool(path) and module is not None and not set(dict(module.named_children())) - {"parametrizations"}
-        weights = [self._layers[key] for key in map(_storage, tensors) if key in self._layers]
+        is_layer = bool(path) and not set(dict(module.named_children())) - {"parametrizations"}
+        weights = [self._layers[key] for key in map(storage_of, tensors) if key in self._layers]
         own_name = path if is_layer else f"{path}.{operation}".lstrip(".")
         self._builder.name = weights[0] if weights else own_name
         kind = getattr(module, "original_name", type(module).__name__)
@@ -190,42 +198,18 @@ class Recorder(DropoutOff):  # type: ignore[no-untyped-call]
         self._builder.place = f"{operation} in {where}" + (f", at {weights[0]!r}" if weights and not path else "")
 
     def _is_shadowed(self, tensor: Tensor) -> bool:
-        return _storage(tensor) in self._shadows
+        return storage_of(tensor) in self._shadows
 
     def _is_traced(self, tensor: Tensor) -> bool:
         return self._is_shadowed(tensor) and bool((self._shadow(tensor) != CONSTANT).any())
 
     def _shadow(self, tensor: Tensor) -> Tensor:
-        return self._shadows[_storage(tensor)].as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
-
-
-def _name_of(operation: Any) -> str:
-    """The same for `relu` and the in-place `relu_`."""
-    return re.sub(r"(?<!_)_$", "", operation.overloadpacket.__name__)
+        return self._shadows[storage_of(tensor)].as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
 
 
 def _is_random(operation: Any) -> bool:
-    return torch.Tag.nondeterministic_seeded in operation.tags or "dropout" in _name_of(operation)
-
-
-def _storage(tensor: Tensor) -> int:
-    return int(tensor.untyped_storage()._cdata)
+    return torch.Tag.nondeterministic_seeded in operation.tags or "dropout" in name_of(operation)
 
 
 def _tensors_in(tree: Any) -> list[Tensor]:
     return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor)]
-
-
-def _by_name(operation: Any, args: tuple[Any, ...], kwargs: Arguments) -> Arguments:
-    """Every argument of the schema, in order, with the defaults filled in."""
-    return {
-        parameter.name: args[position] if position < len(args) else kwargs.get(parameter.name, parameter.default_value)
-        for position, parameter in enumerate(operation._schema.arguments)
-    }
-
-
-def _call(operation: Any, arguments: Arguments, function: Any = None) -> Any:
-    parameters = operation._schema.arguments
-    positional = [arguments[parameter.name] for parameter in parameters if not parameter.kwarg_only]
-    keywords = {parameter.name: arguments[parameter.name] for parameter in parameters if parameter.kwarg_only}
-    return (function or operation)(*positional, **keywords)

@@ -2,30 +2,24 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from copy import deepcopy
 
 import torch
 from torch import Tensor, nn
-from torch.distributions import Distribution
 
 from edgemp.errors import EdgempError
+from edgemp.importers.torch.internals import REGISTRIES, copy_with, unvalidated_distributions
 from edgemp.importers.torch.recorder import HALF_TYPES
 
 
 @contextmanager
 def borrowed(model: nn.Module) -> Iterator[nn.Module]:
     """The model on copies of its tensors, on the CPU and in at least float32. Modes and random state are restored."""
-    validates = Distribution._validate_args
-    Distribution.set_default_validate_args(False)  # validation branches on the values
-    try:
-        with torch.random.fork_rng(devices=[]):
-            if isinstance(model, torch.jit.ScriptModule):
-                yield _scripted_copy(model)
-            else:
-                with _on_copies(model):
-                    yield model
-    finally:
-        Distribution.set_default_validate_args(validates)
+    with unvalidated_distributions(), torch.random.fork_rng(devices=[]):
+        if isinstance(model, torch.jit.ScriptModule):
+            yield copy_with(model, _working_copy)
+        else:
+            with _on_copies(model):
+                yield model
 
 
 @contextmanager
@@ -41,7 +35,7 @@ def _on_copies(model: nn.Module) -> Iterator[None]:
     try:
         for module, attributes in saved:
             vars(module).update({name: copy_of(value) for name, value in attributes.items()})
-            for group in ("_parameters", "_buffers", "_modules"):
+            for group in REGISTRIES:
                 vars(module)[group] = {name: copy_of(value) for name, value in attributes[group].items()}
         yield
     finally:
@@ -52,20 +46,15 @@ def _on_copies(model: nn.Module) -> Iterator[None]:
 
 def _copy_of(value: object) -> object:
     if isinstance(value, torch.jit.ScriptModule):
-        return _scripted_copy(value)
+        return copy_with(value, _working_copy)
     if not isinstance(value, Tensor) or nn.parameter.is_lazy(value):
         return value
     copy = _working_copy(value)
     return nn.Parameter(copy, requires_grad=False) if isinstance(value, nn.Parameter) else copy
 
 
-def _scripted_copy(module: nn.Module) -> nn.Module:
-    with torch.no_grad():
-        copy: nn.Module = deepcopy(module)._apply(_working_copy)  # type: ignore[no-untyped-call]
-    return copy
-
-
 def _working_copy(tensor: Tensor) -> Tensor:
     if tensor.is_meta:
         raise EdgempError("The model is on the meta device and has no weights. Build it on the CPU.")
-    return tensor.detach().to("cpu", torch.float32 if tensor.dtype in HALF_TYPES else tensor.dtype, copy=True)
+    dtype = torch.float32 if tensor.dtype in HALF_TYPES else tensor.dtype
+    return tensor.detach().to("cpu", dtype, copy=True).to_dense()

@@ -1,6 +1,8 @@
 """TorchScript, exported programs, factories and checkpoints."""
 
 import argparse
+import runpy
+import zipfile
 
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ from safetensors.torch import save_file
 from torch import nn
 
 import edgemp
+from edgemp.importers.torch import internals
 from tests.importers import models
 from tests.importers.models import ROWS, assert_same, sites
 
@@ -140,6 +143,49 @@ CHECKPOINTS = {
 def test_a_factory_takes_its_weights_from_a_checkpoint(kind, tmp_path):
     torch.save(CHECKPOINTS[kind](trained()), tmp_path / "weights.pth")
     assert_same(edgemp.freeze(FACTORY, ROWS, weights=tmp_path / "weights.pth"), trained())
+
+
+def test_a_numpy_scalar_needs_no_trust(tmp_path):
+    torch.save({"best": np.float32(0.1), "step": np.int64(3), "model": trained().state_dict()}, tmp_path / "last.pt")
+    assert_same(edgemp.freeze(FACTORY, ROWS, weights=tmp_path / "last.pt"), trained())
+
+
+def test_a_spare_key_is_left_out_aloud_and_a_spare_layer_only_on_request(tmp_path):
+    path = tmp_path / "last.pt"
+    torch.save(prefixed("actor.", trained()) | {"actor.log_std": torch.zeros(2)}, path)
+    with pytest.warns(UserWarning, match="'log_std'.*left out"):
+        assert_same(edgemp.freeze(FACTORY, ROWS, weights=path), trained())
+    torch.save(prefixed("actor.", trained().append(nn.Linear(2, 2))), path)
+    with pytest.raises(edgemp.EdgempError, match=r"may lack a layer.*'8.bias'.*last.pt:actor"):
+        edgemp.freeze(FACTORY, ROWS, weights=path)
+    with pytest.warns(UserWarning, match="'8.weight'.*left out"):
+        assert_same(edgemp.freeze(FACTORY, ROWS, weights=f"{path}:actor"), trained())
+
+
+def test_a_prefix_chooses_among_networks(tmp_path):
+    path = tmp_path / "last.pt"
+    torch.save({"online": models.sequential(), "target": trained()}, path)
+    assert_same(edgemp.freeze(FACTORY, ROWS, weights=f"{path}:target"), trained())
+    bundle = edgemp.freeze(f"{path}:target")
+    assert bundle.name == "last"
+    assert_same(bundle, trained())
+    for arguments in ({"model": path}, {"model": f"{path}:actor"}, {"model": FACTORY, "weights": f"{path}:actor"}):
+        with pytest.raises(edgemp.EdgempError, match=r"\['online', 'target'\]"):
+            edgemp.freeze(**arguments)
+
+
+def test_a_program_from_another_pytorch_names_both_versions(tmp_path):
+    with zipfile.ZipFile(tmp_path / "model.pt2", "w") as archive:
+        archive.writestr("model/archive_format", "pt2")
+        archive.writestr("model/models/model.json", '{"torch_version": "9.1.0+cu200"}')
+    with pytest.raises(edgemp.EdgempError, match=rf"PyTorch 9\.1\.0, and this PyTorch, {torch.__version__[:4]}"):
+        edgemp.freeze(tmp_path / "model.pt2")
+
+
+def test_a_pytorch_without_its_private_parts_is_named(monkeypatch):
+    monkeypatch.delattr("torch.utils._pytree.tree_map_only")
+    with pytest.raises(edgemp.EdgempError, match=r"PyTorch 2.* lacks a part.*tree_map_only"):
+        runpy.run_path(internals.__file__)
 
 
 def test_half_precision_safetensors_load_into_a_copy_of_the_model(tmp_path):

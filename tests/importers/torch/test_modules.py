@@ -6,6 +6,8 @@ from collections import namedtuple
 import numpy as np
 import pytest
 import torch
+from tensordict import TensorDict
+from tensordict.nn import TensorDictModule
 from torch import nn
 from torch.nn import functional as F
 from torch.nn.utils import parametrizations
@@ -215,6 +217,22 @@ def test_a_dict_argument_and_a_constant_head_as_in_skrl():
     with pytest.warns(UserWarning, match="exactly zero: 3, 4, 5, 6, 7"):
         bundle = edgemp.freeze(model, {"states": ROWS})
     np.testing.assert_array_equal(masked_bundle(bundle)[0, 3:], range(5))
+
+
+def test_tensordicts_in_and_out():
+    expected = Model(Model.mlp)
+    given = TensorDict({"joints": {"angle": ROWS[:, :3]}, "command": ROWS[:, 3:]}, batch_size=[len(ROWS)])
+    nested = Model(lambda m, x: m.mlp(torch.cat([x["joints", "angle"], x.get("command")], -1)))
+    assert_same(edgemp.freeze(nested, given), expected)
+    for inputs in (ROWS, {"observation": ROWS}, TensorDict({"observation": ROWS}, batch_size=[len(ROWS)])):
+        assert_same(edgemp.freeze(TensorDictModule(expected, ["observation"], ["action"]), inputs), expected)
+
+
+def test_sparse_weights():
+    model = Model(Model.mlp)
+    model.fc2.weight = nn.Parameter(model.fc2.weight.detach().to_sparse())
+    assert_same(edgemp.freeze(model, ROWS), Model(Model.mlp))
+    assert model.fc2.weight.is_sparse
 
 
 def test_branches_that_the_chosen_output_does_not_need_may_hold_anything():
