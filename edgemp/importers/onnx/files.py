@@ -1,49 +1,92 @@
 """Load an ONNX model, and ready it to be walked and evaluated."""
 
-from collections.abc import Collection
+import math
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from copy import deepcopy
 from pathlib import Path
 
 import numpy as np
 import onnx
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, inliner, numpy_helper
+from onnx import GraphProto, ModelProto, NodeProto, SparseTensorProto, TensorProto, helper, inliner, numpy_helper
 from onnx.external_data_helper import ExternalDataInfo, uses_external_data
 
+from edgemp.bundle.archive import MAX_UNPACKED_BYTES
 from edgemp.errors import EdgempError
 from edgemp.importers.refusals import summary
 
 _HALF_TYPES = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
 
 
-def load_model(given: Path | ModelProto) -> ModelProto:
-    """A copy with its sidecar weights in, its functions inlined and half precision widened."""
+@contextmanager
+def reading(given: Path | ModelProto) -> Iterator[None]:
     try:
-        model = _read(given) if isinstance(given, Path) else ModelProto.FromString(given.SerializeToString())
-        _check_intact(model.graph)
-        if model.functions:
-            model = inliner.inline_local_functions(model)
-        _widen(model.graph)
+        yield
     except EdgempError:
         raise
     except Exception as error:  # protobuf and onnx raise many types on damaged bytes
         what = given if isinstance(given, Path) else "The model"
         raise EdgempError(f"{what} is damaged or is not ONNX ({summary(error)}). Copy or export it again.") from error
+
+
+def load_model(given: Path | ModelProto) -> ModelProto:
+    """A copy with its sidecar weights in, sparse weights filled in and half precision widened."""
+    model = _read(given) if isinstance(given, Path) else deepcopy(given)
+    _check_intact(model.graph)
+    _fill_in(model)
+    _widen(model)
     return model
 
 
-def nodes_behind(graph: GraphProto, outputs: Collection[str]) -> list[NodeProto]:
+def inlined(model: ModelProto) -> ModelProto:
+    """The package's inliner drops the attributes that a call leaves at their defaults, so calls state them first."""
+    if not model.functions:
+        return model
+    model = deepcopy(model)
+    defaults = {(f.domain, f.name, f.overload): f.attribute_proto for f in model.functions}
+    for node in _all_nodes(model):
+        stated = {attribute.name for attribute in node.attribute}
+        node.attribute.extend(
+            a for a in defaults.get((node.domain, node.op_type, node.overload), ()) if a.name not in stated
+        )
+    return inliner.inline_local_functions(model)
+
+
+def opsets_of(model: ModelProto) -> dict[str, int]:
+    return {"" if entry.domain == "ai.onnx" else entry.domain: entry.version for entry in model.opset_import}
+
+
+def nodes_behind(nodes: Sequence[NodeProto], outputs: Collection[str]) -> list[NodeProto]:
     """The nodes that these outputs need, in order."""
-    wanted, nodes = set(outputs), []
-    for node in reversed(graph.node):
+    wanted, needed = set(outputs), []
+    for node in reversed(nodes):
         if wanted.intersection(filter(None, node.output)):
-            nodes.append(node)
+            needed.append(node)
             wanted.update(node.input)
-    return nodes[::-1]
+    return needed[::-1]
+
+
+def is_consistent(model: ModelProto) -> bool:
+    """Whether its nodes accept inputs of the stated shapes."""
+    model = deepcopy(model)
+    model.graph.ClearField("output")
+    model.graph.ClearField("value_info")
+    try:
+        onnx.shape_inference.infer_shapes(model, strict_mode=True)
+    except onnx.shape_inference.InferenceError:
+        return False
+    return True
 
 
 def _read(path: Path) -> ModelProto:
     model = onnx.load(path, format="protobuf", load_external_data=False)
-    for tensor in filter(uses_external_data, model.graph.initializer):
+    for tensor in filter(uses_external_data, _all_tensors(model)):
         sidecar = path.parent / ExternalDataInfo(tensor).location
+        if sidecar.is_symlink() or (sidecar.is_file() and sidecar.stat().st_nlink > 1):
+            raise EdgempError(
+                f"{path} keeps its weights in {sidecar}, which is a link, and ONNX follows none."
+                " Copy both files to another folder, as with cp -L."
+            )
         if not sidecar.is_file():
             raise EdgempError(f"{path} keeps its weights in {sidecar}, which is missing. Copy that file beside it.")
     onnx.load_external_data_for_model(model, str(path.parent))
@@ -62,15 +105,40 @@ def _check_intact(graph: GraphProto) -> None:
         numpy_helper.to_array(tensor)
 
 
-def _widen(graph: GraphProto) -> None:
-    tensors = [*graph.initializer, *(attribute.t for node in graph.node for attribute in node.attribute)]
-    for tensor in tensors:
+def _all_nodes(model: ModelProto) -> list[NodeProto]:
+    return [*model.graph.node, *(node for function in model.functions for node in function.node)]
+
+
+def _all_tensors(model: ModelProto) -> list[TensorProto]:
+    return [*model.graph.initializer, *(attribute.t for node in _all_nodes(model) for attribute in node.attribute)]
+
+
+def _fill_in(model: ModelProto) -> None:
+    model.graph.initializer.extend(map(_dense, model.graph.sparse_initializer))
+    model.graph.ClearField("sparse_initializer")
+    for node in _all_nodes(model):
+        for attribute in node.attribute:
+            if attribute.name == "sparse_value":
+                attribute.CopyFrom(helper.make_attribute("value", _dense(attribute.sparse_tensor)))
+
+
+def _dense(sparse: SparseTensorProto) -> TensorProto:
+    values, places = numpy_helper.to_array(sparse.values), numpy_helper.to_array(sparse.indices)
+    if math.prod(sparse.dims) * values.itemsize > MAX_UNPACKED_BYTES:
+        raise EdgempError(f"The sparse weights {sparse.values.name!r} are larger than a bundle can hold.")
+    dense = np.zeros(sparse.dims, values.dtype)
+    dense[np.unravel_index(places, dense.shape) if places.ndim == 1 else tuple(places.T)] = values
+    return numpy_helper.from_array(dense, sparse.values.name)
+
+
+def _widen(model: ModelProto) -> None:
+    for tensor in _all_tensors(model):
         if tensor.data_type in _HALF_TYPES:
             tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor).astype(np.float32), tensor.name))
-    for node in graph.node:
+    for node in _all_nodes(model):
         for attribute in node.attribute:
-            if node.op_type == "Cast" and attribute.name == "to" and attribute.i in _HALF_TYPES:
-                attribute.CopyFrom(helper.make_attribute("to", TensorProto.FLOAT))
-    for value in graph.input:
+            if attribute.name in ("to", "output_dtype") and attribute.i in _HALF_TYPES:
+                attribute.i = TensorProto.FLOAT
+    for value in model.graph.input:
         if value.type.tensor_type.elem_type in _HALF_TYPES:
             value.type.tensor_type.elem_type = TensorProto.FLOAT

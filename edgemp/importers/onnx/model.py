@@ -1,6 +1,7 @@
 """The ONNX front end. It needs no PyTorch."""
 
 import math
+import re
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,12 +16,14 @@ from edgemp.importers.capture import Capture, Examples, Feed, Shape
 from edgemp.importers.onnx import files
 from edgemp.importers.onnx.evaluation import Array, Step
 from edgemp.importers.onnx.operations import FLOAT_TYPES, MOVES, RULES, SHAPE_ONLY
+from edgemp.importers.onnx.original import Original
 from edgemp.importers.outputs import chosen_outputs, network_of
 from edgemp.importers.refusals import Unsupported, refusal
 from edgemp.importers.wiring import Units, Value
 from edgemp.support.arrays import Float64
 
 _DOMAINS = ("", "ai.onnx", "ai.onnx.ml")
+_QUANTISED = re.compile("Quantize|^QLinear|^QGemm|Integer|NBits")
 _OPEN = 0  # the size of an axis that the file leaves open
 
 
@@ -28,14 +31,16 @@ class OnnxSource:
     """The part of a model that the chosen outputs need. Inputs that they do not need are left out."""
 
     def __init__(self, given: Path | ModelProto, output: str | Sequence[str] | None) -> None:
-        model = files.load_model(given)
+        with files.reading(given):
+            self._as_written = files.load_model(given)
+            model = files.inlined(self._as_written)
         graph = model.graph
         self._outputs = chosen_outputs([value.name for value in graph.output], output)
         self._weights = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
         self._weight_names = _weight_names(model)
         if output is None:
             self._outputs = _without_pass_throughs(model, self._outputs)
-        self._steps = [Step(node, model) for node in files.nodes_behind(graph, self._outputs)]
+        self._steps = [Step(node, files.opsets_of(model)) for node in files.nodes_behind(graph.node, self._outputs)]
         needed = {*self._outputs, *(name for step in self._steps for name in step.node.input)}
         self._inputs = [value for value in graph.input if value.name in needed and value.name not in self._weights]
         if not self._inputs:
@@ -43,11 +48,11 @@ class OnnxSource:
         for value in self._inputs:
             if value.type.tensor_type.elem_type not in FLOAT_TYPES:
                 raise refusal(f"the input {value.name!r}", "it is not a floating-point tensor. Export it as float32.")
-        # Old exporters state no shape at all, and then a batch of rows is meant.
-        shapes = [_stated_shape(value) or (_OPEN, _OPEN) for value in self._inputs]
+        shapes = [_stated_shape(value, model) for value in self._inputs]
+        self._scalars = {value.name for value, shape in zip(self._inputs, shapes, strict=True) if not shape}
         is_batched = any(len(shape) > 1 or shape == (_OPEN,) for shape in shapes)
         self._shapes = tuple(shape[is_batched:] for shape in shapes)
-        self._batch = (shapes[0][0] or 1) if is_batched else None
+        self._batch = (next(filter(None, shapes))[0] or 1) if is_batched else None
 
     @property
     def width(self) -> int | None:
@@ -58,7 +63,7 @@ class OnnxSource:
         feed = self._feed(examples)
         builder = Builder(feed.width)
         arrays = self._evaluated(feed, examples.rows[0] if examples else np.zeros(feed.width))
-        shadows = dict(zip((value.name for value in self._inputs), feed.units(builder.wiring.input_units), strict=True))
+        shadows = self._by_name(feed.units(builder.wiring.input_units))
 
         def value_of(name: str) -> Value:
             numbers = np.asarray(arrays[name], np.float64)
@@ -79,7 +84,7 @@ class OnnxSource:
             shadows |= zip(node.output, results, strict=False)
 
         network = network_of(builder.wiring, {name: value_of(name) for name in self._outputs}, feed)
-        return Capture(network, lambda rows: np.array([self._run(feed, row) for row in rows]))
+        return Capture(network, lambda rows: self._run(feed, rows))
 
     def _feed(self, examples: Examples | None) -> Feed:
         if examples:
@@ -94,14 +99,26 @@ class OnnxSource:
             raise EdgempError("The model leaves its inputs' widths open. Give typical rows for each input: --inputs.")
         return Feed(shapes, self._batch)
 
-    def _run(self, feed: Feed, row: Float64) -> Float64:
-        arrays = self._evaluated(feed, row)
-        return np.concatenate([feed.first_row(np.asarray(arrays[name], np.float64)) for name in self._outputs])
+    def _by_name(self, arguments: list[Array]) -> dict[str, Array]:
+        """A scalar input has no batch axis, even beside others that do."""
+        named = zip((value.name for value in self._inputs), arguments, strict=True)
+        return {name: np.asarray(array.flat[0]) if name in self._scalars else array for name, array in named}
+
+    def _arguments(self, feed: Feed, row: Float64) -> dict[str, Array]:
+        types = [helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type) for value in self._inputs]
+        return self._by_name([array.astype(kind) for array, kind in zip(feed.arguments(row), types, strict=True)])
+
+    def _run(self, feed: Feed, rows: Float64) -> Float64:
+        try:
+            original = Original(self._as_written, self._inputs, self._outputs)
+            results = [original(self._arguments(feed, row)) for row in rows]
+        except Exception as error:  # the evaluator lets NumPy's errors through
+            failure = f"it cannot be evaluated as written ({refusals.summary(error)}), so its import cannot be checked."
+            raise refusal("the model", f"{failure} Export it again.") from error
+        return np.array([np.concatenate([feed.first_row(out) for out in outputs]) for outputs in results], np.float64)
 
     def _evaluated(self, feed: Feed, row: Float64) -> dict[str, Array]:
-        arrays = dict(self._weights)
-        for value, argument in zip(self._inputs, feed.arguments(row), strict=True):
-            arrays[value.name] = argument.astype(helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type))
+        arrays = self._weights | self._arguments(feed, row)
         for step in self._steps:
             node = step.node
             try:
@@ -124,7 +141,7 @@ class OnnxSource:
 def _units(builder: Builder, step: Step, values: list[Value | None], arrays: dict[str, Array]) -> list[Units]:
     node = step.node
     given = {position: value for position, value in enumerate(values) if value is not None}
-    attributes = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
+    attributes = step.attributes
     if node.op_type in MOVES:
         data = MOVES[node.op_type] or given
         accumulates = attributes.get("reduction", b"none") != b"none"
@@ -135,10 +152,15 @@ def _units(builder: Builder, step: Step, values: list[Value | None], arrays: dic
         builder.wiring.check_usable(value.units)
     if node.op_type not in RULES or node.domain not in _DOMAINS:
         raise Unsupported(_reason_against(node))
-    return [RULES[node.op_type](builder, attributes, *values).units]
+    shapes = step.operand_shapes([value.shape for value in given.values()])
+    operands = {at: value.reshaped(*shape) for (at, value), shape in zip(given.items(), shapes, strict=True)}
+    result = RULES[node.op_type](builder, attributes, *map(operands.get, range(len(values))))
+    return [result.units.reshape(np.shape(arrays[node.output[0]]))]
 
 
 def _reason_against(node: NodeProto) -> str:
+    if _QUANTISED.search(node.op_type):
+        return "the model is already quantised. Give the floating-point model that it was made from."
     if node.domain not in _DOMAINS:
         return f"it is an extension from {node.domain!r}. Give the model as exported, before any runtime optimised it."
     return refusals.known_reason(node.op_type) or refusals.UNSUPPORTED
@@ -148,8 +170,11 @@ def _place(node: NodeProto) -> str:
     return f"the {node.op_type} node {node.name or node.output[0]!r}"
 
 
-def _stated_shape(value: ValueInfoProto) -> Shape:
-    return tuple(max(axis.dim_value, _OPEN) for axis in value.type.tensor_type.shape.dim)
+def _stated_shape(value: ValueInfoProto, model: ModelProto) -> Shape:
+    """Old exporters state no shape, or a scalar's that the nodes cannot take, and then a batch of rows is meant."""
+    tensor = value.type.tensor_type
+    is_stated = tensor.shape.dim or (tensor.HasField("shape") and files.is_consistent(model))
+    return tuple(max(axis.dim_value, _OPEN) for axis in tensor.shape.dim) if is_stated else (_OPEN, _OPEN)
 
 
 def _weight_names(model: ModelProto) -> dict[str, str]:
@@ -159,8 +184,9 @@ def _weight_names(model: ModelProto) -> dict[str, str]:
 
 def _without_pass_throughs(model: ModelProto, outputs: list[str]) -> list[str]:
     """Some exporters add a state that goes from an input straight to an output, and predicts nothing."""
+    nodes = model.graph.node
     computed = [
-        name for name in outputs if any(node.op_type != "Identity" for node in files.nodes_behind(model.graph, [name]))
+        name for name in outputs if any(node.op_type != "Identity" for node in files.nodes_behind(nodes, [name]))
     ]
     if computed and computed != outputs:
         passed = [name for name in outputs if name not in computed]

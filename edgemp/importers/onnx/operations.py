@@ -67,11 +67,6 @@ def _total(b: Builder, a: Attributes, x: Value, axes: Value | None = None, *, me
     return b.total(x, summed, bool(a.get("keepdims", 1)), mean)
 
 
-def _softmax(b: Builder, a: Attributes, x: Value, *, log: bool) -> Value:
-    """Opsets disagree on the default axis beyond two dimensions, so there it must be stated."""
-    return b.softmax(x, a.get("axis", -1 if len(x.shape) <= 2 else 1), log)
-
-
 def _cast(_: Builder, a: Attributes, x: Value) -> Value:
     if a["to"] not in FLOAT_TYPES:
         raise Unsupported("it rounds to whole numbers. Keep the model in floating point.")
@@ -117,8 +112,8 @@ RULES: dict[str, Rule] = {
     "LayerNormalization": lambda b, a, x, gain, shift=None: b.layer_norm(
         x, a.get("axis", -1), gain, shift, a.get("epsilon", 1e-5)
     ),
-    "Softmax": partial(_softmax, log=False),
-    "LogSoftmax": partial(_softmax, log=True),
+    "Softmax": lambda b, a, x: b.softmax(x, a.get("axis", -1), log=False),
+    "LogSoftmax": lambda b, a, x: b.softmax(x, a.get("axis", -1), log=True),
     # Steps of layers that are spelled out.
     "Abs": _formula(np.abs),
     "Erf": _formula(erf),

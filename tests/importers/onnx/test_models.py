@@ -73,8 +73,11 @@ def test_the_newer_exporter_and_its_sidecar(tmp_path):
     model.parts.append(nn.Sequential(nn.Linear(4, 300), nn.Dropout(0.1), nn.Linear(300, 2)))
     path = export(model, tmp_path / "model.onnx", 20)
     assert_same(edgemp.freeze(path), model)
-    (tmp_path / "model.onnx.data").unlink()
+    (tmp_path / "model.onnx.data").rename(tmp_path / "blob")
     with pytest.raises(edgemp.EdgempError, match=r"model\.onnx\.data, which is missing"):
+        edgemp.freeze(path)
+    (tmp_path / "model.onnx.data").symlink_to("blob")
+    with pytest.raises(edgemp.EdgempError, match=r"model\.onnx\.data, which is a link"):
         edgemp.freeze(path)
 
 
@@ -92,13 +95,14 @@ def test_functional_dropout_is_lost_when_only_the_modules_train(tmp_path):
         edgemp.freeze(export(model, tmp_path / "model.onnx", 17))
 
 
-@pytest.mark.parametrize("options", [{}, {"dynamo": False, "training": torch.onnx.TrainingMode.PRESERVE}])
-def test_the_manuals_export_keeps_every_site(options, tmp_path):
+@pytest.mark.parametrize("dynamo", [True, False])
+def test_the_manuals_export_keeps_every_site(dynamo, tmp_path):
     def forward(m, x):
         return m.fc2(F.dropout(m.norm(m.drop(m.fc1(x))), 0.3, m.training))
 
     model = Model(forward, norm=models.trained_batch_norm(6)).train()
     model.norm.eval()
+    options = {"dynamo": dynamo, "training": torch.onnx.TrainingMode.PRESERVE}
     torch.onnx.export(model, (torch.tensor(ROWS),), tmp_path / "model.onnx", verbose=False, **options)
     assert_same(edgemp.freeze(tmp_path / "model.onnx", output=0), model)
 
@@ -205,7 +209,7 @@ def test_several_inputs_and_outputs_and_a_state_that_passes_through():
         np.testing.assert_allclose(plain(model), np.tanh(ROWS), atol=1e-6)
 
 
-@pytest.mark.parametrize("inputs", ["float[4] x", "float[N, M] x", "float[1, 1, 4] x", "float[] x"])
+@pytest.mark.parametrize("inputs", ["float[4] x", "float[N, M] x", "float[1, 1, 4] x", "float[] x", "float x"])
 def test_other_input_shapes(inputs):
     model = written("y = MatMul(x, W)", inputs=inputs)
     np.testing.assert_array_equal(plain(model, inputs=ROWS), plain(written("y = MatMul(x, W)")))
@@ -224,6 +228,8 @@ def test_other_input_shapes(inputs):
         ("c = Cast <to = 7> (x) y = Cast <to = 1> (c)", "whole numbers"),
         ("h, mask = Dropout(x) y = Cast <to = 1> (mask)", "Dropout node"),
         ("y = com.microsoft.FusedGemm(x, W, b)", "extension from 'com.microsoft'"),
+        ("q, s, z = DynamicQuantizeLinear(x) y = DequantizeLinear(q, s, z)", "already quantised"),
+        ("y = com.microsoft.DynamicQuantizeMatMul(x, W, b)", "already quantised"),
         ("y = Gemm(x, absent)", "cannot be evaluated"),
         ("z = Relu(x)", "do not depend on any input"),
     ],
