@@ -14,6 +14,7 @@ def audit_page(report: AuditReport, evidence: Evidence) -> str:
         colour=trust.verdict_colour(report),
         sampling=trust.sampling_sentence(report),
         methods=trust.method_cells(report),
+        method_notes=list(trust.method_notes(report)),
         truth=trust.truth_sentence(report),
         accuracy=trust.accuracy_cells(report),
         agreement_charts=audit_charts.against_monte_carlo(evidence),

@@ -1,6 +1,6 @@
 """Audits and calibrations, for the terminal."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from rich import box
@@ -11,7 +11,7 @@ from rich.text import Text
 from edgemp.bundle import Bundle
 from edgemp.methods import DEFAULT_METHOD, DEFAULT_SAMPLES, METHODS
 from edgemp.trust import AuditReport
-from edgemp.trust.agreement import MEDIAN_TOLERANCE
+from edgemp.trust.agreement import MEDIAN_TOLERANCE, MethodScore
 from edgemp.trust.coverage import Accuracy
 from edgemp.trust.outputs import Outputs
 
@@ -27,21 +27,40 @@ class Cells(NamedTuple):
 
 
 def method_cells(report: AuditReport) -> Cells:
-    header = ["Method", "Std error, median", "Std error, p95", "Mean error, stds"]
-    header += ["Worth, MC samples", "Cost, plain = 1", "Agrees"]
+    columns: dict[str, Callable[[MethodScore], str]] = {
+        "Std error, median": lambda score: f"{score.median_error:.1%}",
+        "Std error, p95": lambda score: f"{score.p95_error:.1%}",
+    }
+    if report.apart_share:
+        columns["Std error, apart"] = lambda score: f"{score.apart_error:.1%}"
+    columns["Mean error, stds"] = lambda score: f"{score.mean_error:.3f}"
+    if _is_classifier(report):
+        columns["Probability error"] = lambda score: f"{score.probability_error:.3f}"
+    columns |= {
+        "Worth, MC samples": lambda score: (
+            f"{score.equivalent_samples:,}{'+' if score.equivalent_samples >= report.masks else ''}"
+        ),
+        "Cost, plain = 1": lambda score: f"{score.cost:.1f}",
+        "Agrees": lambda score: "yes" if score.within_tolerance else "no",
+    }
     rows = [
-        [
-            f"{name} ({DEFAULT_SAMPLES})" if METHODS[name].sampled else name,
-            f"{score.median_error:.1%}",
-            f"{score.p95_error:.1%}",
-            f"{score.mean_error:.3f}",
-            f"{score.equivalent_samples:,}{'+' if score.equivalent_samples >= report.masks else ''}",
-            f"{score.cost:.1f}",
-            "yes" if score.within_tolerance else "no",
-        ]
+        [f"{name} ({DEFAULT_SAMPLES})" if METHODS[name].sampled else name, *(cell(score) for cell in columns.values())]
         for name, score in report.methods.items()
     ]
-    return Cells(header, rows)
+    return Cells(["Method", *columns], rows)
+
+
+def method_notes(report: AuditReport) -> Iterable[str]:
+    if report.apart_share:
+        yield (
+            f"On {report.apart_share:.1%} of the entries MC's std is about 0, where a ratio means nothing."
+            " They are judged apart, against their output's usual std."
+        )
+    if _is_classifier(report):
+        yield (
+            "A softmax is judged by its logits' std and by its mean probabilities."
+            " Do not rely on the std of a probability near 0 or 1."
+        )
 
 
 def accuracy_cells(report: AuditReport) -> Cells:
@@ -58,6 +77,8 @@ def truth_sentence(report: AuditReport) -> str:
 
 
 def verdict(report: AuditReport) -> str:
+    if report.tolerance is None and report.masks:
+        return "Monte Carlo found no spread, so there is nothing to judge."
     if report.tolerance is None:
         return "The calibration gives the only variance." if report.passed else "This bundle gives no uncertainty."
     limits = f"limits: {report.tolerance.median_error:.1%} median, {report.tolerance.p95_error:.1%} p95"
@@ -78,7 +99,7 @@ def verdict_colour(report: AuditReport) -> str:
 def audit_summary(report: AuditReport) -> RenderableType:
     parts: list[RenderableType] = []
     if report.methods:
-        parts += [Text(f"{sampling_sentence(report)}:"), _table(method_cells(report))]
+        parts += [Text(f"{sampling_sentence(report)}:"), _table(method_cells(report)), *map(Text, method_notes(report))]
     if report.accuracy:
         parts += [Text(f"{truth_sentence(report)}:"), _table(accuracy_cells(report))]
     parts += _findings(report)
@@ -94,7 +115,7 @@ def short_audit(report: AuditReport) -> RenderableType:
                 f" and {score.p95_error:.1%} (95th percentile). `edgemp audit` compares every method."
             )
         )
-    return Group(*lines, *_findings(report))
+    return Group(*lines, *map(Text, method_notes(report)), *_findings(report))
 
 
 def calibration_summary(bundle: Bundle) -> RenderableType:
@@ -117,6 +138,10 @@ def calibration_summary(bundle: Bundle) -> RenderableType:
         Text(f"On {held_out['rows']:,} held-out rows, with {_percent(calibration.coverage)} intervals:"),
         _table(Cells(["Output", "", *_ACCURACY], scored)),
     )
+
+
+def _is_classifier(report: AuditReport) -> bool:
+    return any(score.probability_error is not None for score in report.methods.values())
 
 
 def _accuracy(figures: Accuracy) -> list[str]:

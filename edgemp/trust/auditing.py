@@ -11,15 +11,17 @@ from edgemp.bundle import Bundle
 from edgemp.bundle.calibration import DEFAULT_COVERAGE
 from edgemp.errors import EdgempError
 from edgemp.graph.layers import Dropout
+from edgemp.graph.structure import split_softmax
 from edgemp.methods import DEFAULT_METHOD, MAX_SAMPLES, METHODS, Method
 from edgemp.predictor import Predictor
 from edgemp.support.arrays import as_rows
 from edgemp.support.progress import Progress, no_progress
 from edgemp.tables.columns import by_name
 from edgemp.trust import findings
-from edgemp.trust.agreement import Tolerance, recommend, score, seconds_per_row
+from edgemp.trust.agreement import MethodScore, Tolerance, recommend, score, seconds_per_row, total_variation
 from edgemp.trust.coverage import Residuals
-from edgemp.trust.moments import Rows, as_variances, require_bundle
+from edgemp.trust.judging import as_judged
+from edgemp.trust.moments import Predictions, Rows, as_variances, require_bundle
 from edgemp.trust.monte_carlo import MonteCarlo, affordable_rows
 from edgemp.trust.outputs import Outputs
 from edgemp.trust.results import AuditReport, Evidence
@@ -60,18 +62,19 @@ class Auditor:
     ) -> None:
         require_bundle(bundle)
         rows = as_rows(by_name(inputs, bundle.input_names, "inputs"), bundle.inputs, "inputs")
-        noise = bundle.input_variance if input_variance is None else input_variance
-        self.rows = Rows(rows, None if noise is None else as_variances(noise, "input_variance", rows.shape))
+        noise = None if input_variance is None else as_variances(input_variance, "input_variance", rows.shape)
+        self.rows = Rows(rows, noise)
         self.bundle = bundle
         self.raw = replace(bundle, calibration=None)
         self.outputs = Outputs.of(bundle)
+        _, self.heads = split_softmax(bundle.network)
         self.truth = None if truth is None else self.outputs.select(truth, len(rows))
         self.masks = _checked_masks(masks)
         self.seed = int(Method(seed=seed).seed)
 
     @property
     def has_uncertainty(self) -> bool:
-        noise = self.rows.input_variance
+        noise = self.bundle.input_variance if self.rows.input_variance is None else self.rows.input_variance
         return bool(self.bundle.network.every(Dropout) or (noise is not None and noise.any()))
 
     def run(self, progress: Progress = no_progress, methods: Collection[str] = METHODS) -> tuple[AuditReport, Evidence]:
@@ -86,36 +89,59 @@ class Auditor:
 
     def _against_monte_carlo(self, methods: Collection[str], progress: Progress) -> tuple[AuditReport, Evidence]:
         sampled = self.rows.sample(affordable_rows(self.raw, self.masks), self.seed)
-        predictors, moments, seconds = {}, {}, {}
-        for done, method in enumerate(methods):
-            progress(f"Running {method}", done / len(methods))
-            predictor = predictors[method] = Predictor(self.raw, Method(method, seed=self.seed))
-            moments[method] = sampled.through(predictor)
-            seconds[method] = seconds_per_row(predictor, sampled, affordable_rows(self.raw, DEFAULT_MASKS))
-        truth = MonteCarlo.run(self.raw, sampled, self.masks, self.seed, progress)
-        plain_seconds = seconds.get("plain", math.nan)
-        scores = {method: score(moments[method], truth, seconds[method] / plain_seconds) for method in methods}
-        tolerance, recommended = Tolerance.against(truth), recommend(scores, truth)
+        judged = as_judged(self.raw, self.bundle.input_variance is not None or self.rows.input_variance is not None)
+        truth = MonteCarlo.run(judged, sampled, self.masks, self.seed, progress)
+        # The findings are about the outputs themselves, and so are a classifier's probabilities.
+        own_truth = MonteCarlo.run(self.raw, sampled, self.masks, self.seed, progress) if self.heads else truth
+        report = AuditReport(False, len(self.rows), [findings.NOTHING_TO_JUDGE], len(sampled), truth.masks)
+        moments: dict[str, Predictions] = {}
+        if truth.judged.any():
+            scores = {}
+            for done, method in enumerate(methods):
+                progress(f"Running {method}", done / len(methods))
+                moments[method], scores[method] = self._score(method, judged, sampled, truth, own_truth)
+            report = self._verdict(report, scores, truth)
 
         # The single shot can afford every row, but where it is off, only MC shows how the model behaves.
-        passed = scores[DEFAULT_METHOD].within_tolerance
-        raw = self.rows.through(predictors[DEFAULT_METHOD]) if passed else truth.moments
+        default = Predictor(self.raw, Method(DEFAULT_METHOD))
+        if report.passed:
+            raw = self.rows.through(default)
+        else:
+            raw = Predictions(sampled.through(default).mean, own_truth.moments.variance)
         found = [
-            *findings.disagreement(DEFAULT_METHOD, scores[DEFAULT_METHOD], tolerance, recommended),
+            *report.findings,
             *findings.collapse(self.outputs, raw, self.truth),
             *findings.following_size(self.outputs, raw),
+            *findings.saturation(self.outputs, sampled, default),
         ]
-        report = AuditReport(
-            passed=passed,
-            rows=len(self.rows),
-            findings=found,
-            sampled_rows=len(sampled),
-            masks=truth.masks,
+        return replace(report, findings=found), Evidence(self.outputs, raw, truth.moments, moments)
+
+    def _score(
+        self, name: str, judged: Bundle, rows: Rows, truth: MonteCarlo, own_truth: MonteCarlo
+    ) -> tuple[Predictions, MethodScore]:
+        """The cost is still in seconds."""
+        method, probability_error = Method(name, seed=self.seed), None
+        predictor = Predictor(judged, method)
+        moments = rows.through(predictor)
+        if self.heads:
+            predictor = Predictor(self.raw, method)
+            probability_error = total_variation(self.heads, rows.through(predictor).mean, own_truth.moments.mean)
+        seconds = seconds_per_row(predictor, rows, affordable_rows(self.raw, DEFAULT_MASKS))
+        return moments, score(moments, truth, seconds, probability_error)
+
+    def _verdict(self, report: AuditReport, scores: dict[str, MethodScore], truth: MonteCarlo) -> AuditReport:
+        plain_seconds = scores["plain"].cost if "plain" in scores else math.nan
+        scores = {name: replace(each, cost=each.cost / plain_seconds) for name, each in scores.items()}
+        default, tolerance, recommended = scores[DEFAULT_METHOD], Tolerance.against(truth), recommend(scores, truth)
+        return replace(
+            report,
+            passed=default.within_tolerance,
+            findings=list(findings.disagreement(DEFAULT_METHOD, default, tolerance, recommended)),
             methods=scores,
             tolerance=tolerance,
             recommended=recommended,
+            apart_share=float(1 - truth.judged.mean()),
         )
-        return report, Evidence(self.outputs, raw, truth.moments, moments)
 
     def _against_truth(self, report: AuditReport, evidence: Evidence) -> tuple[AuditReport, Evidence]:
         if self.truth is None:

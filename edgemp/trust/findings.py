@@ -5,13 +5,18 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
+from edgemp import reference
 from edgemp.graph.layers import Concat, Dropout, Node, Scale, Softmax
 from edgemp.graph.network import Network
+from edgemp.graph.saturation import REMEDY as SATURATION_REMEDY
+from edgemp.graph.saturation import Saturation, saturating_outputs
+from edgemp.predictor import Predictor
 from edgemp.support.arrays import Float64
 from edgemp.trust.agreement import MethodScore, Recommendation, Tolerance
 from edgemp.trust.coverage import Accuracy
-from edgemp.trust.moments import Predictions, resolution
+from edgemp.trust.moments import Predictions, Rows, resolution
 from edgemp.trust.outputs import Outputs
 
 _FEWEST_ROWS_FOR_A_TREND = 16
@@ -21,6 +26,9 @@ _COLLAPSED_SHARE_OF_SPREAD = 1e-3
 _FLAT_SHARE_OF_TRUTH = 0.1
 _FLAT_SHARE_OF_LEVEL = 0.02
 _COLLAPSED_SHARE_OF_ROWS = 0.25
+
+_STRETCH = 10
+_SATURATED_SHARE_OF_STD = 0.1
 
 _FOLLOWING_CORRELATION = 0.9
 _LEAST_VARIATION = 0.1
@@ -45,27 +53,69 @@ NO_UNCERTAINTY = Finding(
     "The model has neither dropout nor sensor noise, so there is no variance to compare with Monte Carlo.",
     "Give input_variance, or train the model with dropout.",
 )
+NOTHING_TO_JUDGE = Finding(
+    "nothing_to_judge",
+    "Monte Carlo's std is zero or rounding error for every output of every row, so no method could be checked.",
+    "Audit on rows where noise reaches the outputs, with more masks if the dropout rate is tiny.",
+)
 
 
 def disagreement(
     method: str, score: MethodScore, tolerance: Tolerance, recommended: Recommendation
 ) -> Iterator[Finding]:
-    if not score.within_tolerance:
+    if score.within_tolerance:
+        return
+    evidence = (
+        f"The single shot, {method}, disagrees with Monte Carlo: its std is off by {score.median_error:.1%}"
+        f" (median) and {score.p95_error:.1%} (95th percentile), and its mean by {score.mean_error:.2f} std."
+        f" The limits are {tolerance.median_error:.1%}, {tolerance.p95_error:.1%} and {tolerance.mean_error:.2f}."
+    )
+    if score.apart_error > tolerance.p95_error:
+        evidence += f" Where MC's std is about 0, it is off by {score.apart_error:.0%} of the output's usual std."
+    if (score.probability_error or 0) > tolerance.probability_error:
+        evidence += (
+            f" Its mean probabilities are off by {score.probability_error:.3f} in total variation,"
+            f" and the limit is {tolerance.probability_error:.3f}."
+        )
+    yield Finding(
+        "disagrees_with_mc",
+        evidence,
+        f"Refine the bundle on rows like these (`edgemp refine`), with any sensor noise frozen in it, or use"
+        f" {recommended}. Less noise, a lower dropout rate or wider layers bring the single shot closer."
+        " Check too that the inputs are in the units that the bundle takes.",
+    )
+
+
+def saturation(outputs: Outputs, rows: Rows, predictor: Predictor) -> Iterator[Finding]:
+    """Past a clamp the std is 0 by construction. For a smooth function, stretched rows show whether it collapses."""
+    ends = saturating_outputs(outputs.bundle.network)
+    suspects = [output for output in outputs.predicted if output in ends]
+    if not suspects:
+        return
+    far = rows.stretched(_STRETCH).usable_by(predictor)
+    near_std, far_std = rows.through(predictor).std, far.through(predictor).std
+    lost = far_std <= _SATURATED_SHARE_OF_STD * np.quantile(near_std, 0.75, axis=0)
+    collapsed = {output: np.sum(lost[:, output] & _is_flat(ends[output], far)) / len(rows) for output in suspects}
+    cases = {
+        outputs.label(output): f"ends in {ends[output].activation.kind}, and loses its std on {collapsed[output]:.0%}"
+        f" of the rows at {_STRETCH} times their range"
+        for output in suspects
+        if ends[output].is_hard or collapsed[output] >= _COLLAPSED_SHARE_OF_ROWS
+    }
+    if cases:
         yield Finding(
-            "disagrees_with_mc",
-            f"The single shot, {method}, disagrees with Monte Carlo: its std is off by {score.median_error:.1%}"
-            f" (median) and {score.p95_error:.1%} (95th percentile), and its mean by {score.mean_error:.2f} std."
-            f" The limits are {tolerance.median_error:.1%}, {tolerance.p95_error:.1%} and {tolerance.mean_error:.2f}.",
-            f"Use {recommended}. Less noise, a lower dropout rate or wider layers bring the single shot closer."
-            " Check too that the inputs are in the units that the bundle takes.",
+            "saturating_output",
+            f"Where an output saturates its variance vanishes, so it looks most certain far from the data:"
+            f" {_listed(cases)}.",
+            SATURATION_REMEDY,
         )
 
 
 def collapse(outputs: Outputs, moments: Predictions, truth: Float64 | None) -> Iterator[Finding]:
     """Verdoja and Kyrki's Figure 3: the last bias carries the target, and the weights under dropout go to zero."""
     network = outputs.bundle.network
-    floor = resolution(moments.mean)
-    level = np.median(output_size(network, moments.mean), axis=0)
+    sizes = output_size(network, moments.mean)
+    floor, level = resolution(sizes), np.median(sizes, axis=0)
     exempt, cases = _softmax_outputs(network), {}
     for column, output in enumerate(outputs.predicted):
         if output in exempt:
@@ -133,6 +183,15 @@ def miscoverage(accuracy: Mapping[str, Accuracy], coverage: float, rows: int, ca
 def output_size(network: Network, mean: Float64) -> Float64:
     """|mean| without the offset of an output scaler, which the trained layers never saw."""
     return np.abs(mean - _offset(network.output))
+
+
+def _is_flat(end: Saturation, rows: Rows) -> NDArray[np.bool_]:
+    """Dead units lose the std too, which is no fault of the last function."""
+    if end.is_hard:
+        return np.ones(len(rows), bool)
+    inputs = np.append(reference.plain(Network(end.activation.source), rows.inputs)[:, end.unit], 0)
+    rises = end.activation(inputs + 0.5) - end.activation(inputs - 0.5)
+    return np.asarray(rises[:-1] < rises[-1] / 2)
 
 
 def _negligible_std(mean: Float64, level: float, true_spread: float | None) -> float:

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from edgemp.bundle import Bundle
 from edgemp.errors import EdgempError
 from edgemp.predictor import Predictor
+from edgemp.status import Status
 from edgemp.support.arrays import Float32, Float64, as_float32
 
 RowNumbers = NDArray[np.integer[Any]]
@@ -47,6 +48,15 @@ class Rows:
 
     def sample(self, count: int, seed: int) -> "Rows":
         return self.take(np.random.default_rng(seed).permutation(len(self))[:count])
+
+    def stretched(self, factor: float) -> "Rows":
+        centre = self.inputs.mean(0)
+        return Rows(centre + factor * (self.inputs - centre), self.input_variance)
+
+    def usable_by(self, predictor: Predictor) -> "Rows":
+        """Without the rows that overflow, or that have no noise."""
+        statuses = predictor.status(self.inputs, input_variance=self.input_variance)
+        return self.take(np.flatnonzero(statuses & (Status.NOT_FINITE | Status.NO_UNCERTAINTY) == 0))
 
     def through(self, predictor: Predictor) -> Predictions:
         mean, variance = predictor(self.inputs, input_variance=self.input_variance)

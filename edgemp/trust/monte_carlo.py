@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
 from edgemp.bundle import Bundle
 from edgemp.methods import Method
@@ -19,6 +20,7 @@ BATCHES = 10
 _MULTIPLY_ADD_BUDGET = 6e10
 _FEWEST_ROWS = 32
 _MOST_ROWS = 256
+_NEGLIGIBLE = 0.02  # of the output's usual std
 _THREADS = min(os.cpu_count() or 1, 8)
 
 
@@ -56,13 +58,30 @@ class MonteCarlo:
             np.mean([batch.variance for batch in self.batches], axis=0),
         )
 
+    @cached_property
+    def usual_std(self) -> Float64:
+        """For each output, the upper quartile of the stds that are not rounding error."""
+        columns = zip(self.moments.std.T, resolution(self.moments.mean), strict=True)
+        spreads = [std[std > floor] if std.max() > floor else floor / _NEGLIGIBLE for std, floor in columns]
+        return np.array([np.quantile(spread, 0.75) for spread in spreads])
+
+    @cached_property
+    def judged(self) -> NDArray[np.bool_]:
+        """The entries with enough spread for a ratio to mean something."""
+        return self.moments.std > np.maximum(_NEGLIGIBLE * self.usual_std, resolution(self.moments.mean))
+
     def std_errors(self, moments: Predictions) -> Float64:
-        """|std / MC's std - 1|, pooled over rows and outputs."""
-        return self._relative(moments.std - self.moments.std, moments)
+        """|std / MC's std - 1|, pooled over the judged entries."""
+        return self._relative(moments.std - self.moments.std)
 
     def mean_errors(self, moments: Predictions) -> Float64:
-        """|mean - MC's mean| / MC's std, pooled over rows and outputs."""
-        return self._relative(moments.mean - self.moments.mean, moments)
+        """|mean - MC's mean| / MC's std, pooled over the judged entries."""
+        return self._relative(moments.mean - self.moments.mean)
+
+    def errors_apart(self, moments: Predictions) -> Float64:
+        """|std - MC's std| / the output's usual std, pooled over the other entries."""
+        errors: Float64 = np.abs(moments.std - self.moments.std) / self.usual_std
+        return errors[~self.judged]
 
     @cached_property
     def one_sample_error(self) -> float:
@@ -71,9 +90,5 @@ class MonteCarlo:
         # A batch is part of the whole that it is compared with, which hides one batch's share of its scatter.
         return float(batch_error * np.sqrt(self.batch_masks / (1 - 1 / len(self.batches))))
 
-    def _relative(self, difference: Float64, moments: Predictions) -> Float64:
-        """Leaves out entries where neither side has any spread: their perfect agreement would dilute the rest."""
-        floor = resolution(self.moments.mean)
-        has_spread = np.maximum(self.moments.std, moments.std) > floor
-        errors: Float64 = np.abs(difference) / np.maximum(self.moments.std, floor)
-        return errors[has_spread] if has_spread.any() else np.zeros(1)
+    def _relative(self, difference: Float64) -> Float64:
+        return np.abs(difference[self.judged]) / self.moments.std[self.judged]

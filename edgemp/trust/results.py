@@ -13,7 +13,7 @@ from edgemp.trust.outputs import Outputs
 
 @dataclass(frozen=True)
 class AuditReport:
-    """With neither dropout nor sensor noise nothing is sampled, and `methods` is empty."""
+    """`methods` is empty if there is no noise to sample, or if Monte Carlo found no spread."""
 
     passed: bool
     """The default method gives a variance, and is within tolerance of Monte Carlo."""
@@ -28,6 +28,8 @@ class AuditReport:
     nominal_coverage: float | None = None
     accuracy: Mapping[str, Accuracy] = field(default_factory=dict)
     """By output, for the default method with any calibration. Empty without true values."""
+    apart_share: float = 0
+    """Of the sampled entries, those where MC's std is about 0. They count only in each method's `apart_error`."""
 
     def to_dict(self) -> dict[str, Any]:
         """What `edgemp audit --json` prints."""

@@ -36,10 +36,10 @@ def healthy(last_scale=1.0, last_bias=(0, 0), **fields):
     return with_dropout(*first, np.reshape(last_scale, (-1, 1)) * last, last_bias, **fields)
 
 
-def proportional(**fields):
+def proportional(gain=1, **fields):
     """Every hidden unit is max(x0, 0), so the std is a fixed share of the mean, and zero where x0 < 0."""
     first = np.tile([1.0, 0, 0], (HIDDEN, 1))
-    return with_dropout(first, np.zeros(HIDDEN), np.full((OUTPUTS, HIDDEN), 1 / HIDDEN), np.zeros(OUTPUTS), **fields)
+    return with_dropout(first, np.zeros(HIDDEN), np.full((OUTPUTS, HIDDEN), gain / HIDDEN), np.zeros(OUTPUTS), **fields)
 
 
 def with_variance_head():

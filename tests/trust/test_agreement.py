@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from edgemp.trust.agreement import MethodScore, Recommendation, recommend
+from edgemp.graph.structure import SoftmaxHead
+from edgemp.trust.agreement import MethodScore, Recommendation, recommend, score, total_variation
 from edgemp.trust.moments import Predictions
 from edgemp.trust.monte_carlo import BATCHES, MonteCarlo
 
@@ -30,3 +31,18 @@ def test_the_cheapest_way_to_agree_is_recommended(gaussian_run, agreeing, skew_c
     costs = {"diagonal": 2, "adjoint": 3, "skew": skew_cost, "mc": 15}
     scores = {name: MethodScore(0, 0, 0, 1, cost, name in agreeing) for name, cost in costs.items()}
     assert recommend(scores, gaussian_run) == expected
+
+
+@pytest.mark.parametrize(("claimed", "agrees"), [(0.01, True), (0.5, False)])
+def test_entries_without_spread_are_judged_apart_against_the_usual_std(claimed, agrees):
+    true_std, std = (np.repeat([[2.0], [2 * small]], [70, 30], axis=0) for small in (1e-4, claimed))
+    truth = MonteCarlo([Predictions(0 * std, true_std**2)] * BATCHES, 200)
+    result = score(Predictions(0 * std, std**2), truth, 1, None)
+    assert (result.p95_error, result.apart_error) == pytest.approx((0, claimed - 1e-4))
+    assert result.within_tolerance == agrees
+
+
+@pytest.mark.parametrize("form", [np.log, np.array])
+def test_total_variation_is_the_misplaced_probability(form):
+    ours, true = form([[9, 0.2, 0.8], [9, 0.5, 0.5]]), form([[1, 0.3, 0.7], [1, 0.5, 0.5]])
+    assert total_variation([SoftmaxHead(1, 2, form is np.log)], ours, true) == pytest.approx(0.05)

@@ -5,7 +5,9 @@ import pytest
 from scipy import stats
 
 import edgemp
+from edgemp.graph.layers import Softmax
 from edgemp.methods import METHODS
+from edgemp.trust.auditing import Auditor
 from tests.trust import bundles
 from tests.trust.bundles import QUICK_MASKS, rows
 
@@ -61,22 +63,44 @@ def test_few_masks_widen_the_tolerance_instead_of_failing_the_method():
 
 def test_saturating_sensor_noise_is_a_disagreement_and_slight_noise_is_not():
     bundle = bundles.two_saturating_layers(input_variance=np.full(3, 4))
-    assert kinds(bundle, input_variance=np.full(INPUTS.shape, 1e-6)) == []
+    assert kinds(bundle, input_variance=np.full(INPUTS.shape, 1e-6)) == ["saturating_output"]
     report = edgemp.audit(bundle, INPUTS, masks=QUICK_MASKS)
     assert not report.passed
-    assert [finding.kind for finding in report.findings] == ["disagrees_with_mc"]
+    assert [finding.kind for finding in report.findings] == ["disagrees_with_mc", "saturating_output"]
     assert report.recommended.method == "mc"
+    assert report.findings[0].remedy.startswith("Refine")
     assert f"mc with {report.recommended.samples:,} samples" in report.findings[0].remedy
 
 
-def test_a_bias_that_carries_the_output_is_a_collapse_with_nothing_to_disagree_about():
-    assert kinds(bundles.healthy(0, last_bias=(0.5, 0.5))) == ["variance_collapsed"]
+def test_an_audit_with_nothing_to_judge_says_so_and_fails():
+    report = edgemp.audit(bundles.healthy(0, last_bias=(0.5, 0.5)), INPUTS, masks=QUICK_MASKS)
+    assert (report.passed, report.methods) == (False, {})
+    assert [finding.kind for finding in report.findings] == ["nothing_to_judge", "variance_collapsed"]
+
+
+def test_an_offset_changes_neither_the_errors_nor_the_findings():
+    near, far = (
+        edgemp.audit(bundles.rescaled(bundles.healthy(), 0.1, offset), INPUTS, masks=QUICK_MASKS) for offset in (1, 1e6)
+    )
+    assert near.methods["skew"].median_error == far.methods["skew"].median_error > 0
+    assert far.passed and far.findings == []
+
+
+def test_a_confident_classifier_is_judged_by_its_logits_and_its_mean_probabilities():
+    logits = bundles.healthy(last_scale=8)
+    classifier = bundles.bundle_of(Softmax(sources=(logits.network.output,)))
+    report, _ = Auditor(classifier, INPUTS, None, None, QUICK_MASKS, 0).run(methods=["skew"])
+    score = report.methods["skew"]
+    assert report.passed
+    assert score.p95_error == edgemp.audit(logits, INPUTS, masks=QUICK_MASKS).methods["skew"].p95_error
+    assert 0 < score.probability_error < 0.03
 
 
 def test_dead_units_are_a_collapse_and_do_not_dilute_the_errors():
     report = edgemp.audit(bundles.proportional(), INPUTS - 0.5, masks=QUICK_MASKS)
     assert [finding.kind for finding in report.findings] == ["variance_collapsed", "variance_follows_output"]
     assert report.methods["plain"].median_error == 1
+    assert report.apart_share == pytest.approx(np.mean(INPUTS[:, 0] < 0.5), abs=0.05)
 
 
 def test_accuracy_is_that_of_a_gaussian():

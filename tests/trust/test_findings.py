@@ -3,11 +3,15 @@
 import numpy as np
 import pytest
 
-from edgemp.graph.layers import Softmax
+from edgemp import reference
+from edgemp.graph.layers import Add, Softmax
+from edgemp.methods import Method
 from edgemp.trust import findings
 from edgemp.trust.coverage import Residuals
-from edgemp.trust.moments import Predictions
+from edgemp.trust.judging import as_judged
+from edgemp.trust.moments import Predictions, Rows
 from edgemp.trust.outputs import Outputs
+from tests.networks import Layers, activation
 from tests.trust import bundles
 
 INPUTS = bundles.rows(400)
@@ -64,3 +68,36 @@ def test_coverage_is_judged_beyond_chance(true_std, rows, expected):
     found = list(findings.miscoverage({"torque": accuracy}, 0.9, rows, calibrated=False))
     assert [finding.kind for finding in found] == expected
     assert all(word in finding.message for finding in found for word in ("torque", "RMSE", "NLL", "Calibrate"))
+
+
+class Reference:
+    """Stands in for a predictor, so that nothing is compiled."""
+
+    def __init__(self, bundle):
+        self.expect = lambda x: reference.expected(bundle, x, Method("diagonal"))
+
+    def __call__(self, x, input_variance):
+        result = self.expect(x)
+        return result.mean, result.variance
+
+    def status(self, x, input_variance):
+        return self.expect(x).status
+
+
+@pytest.mark.parametrize(
+    ("kind", "gain", "found"),
+    [("clip", 0.001, True), ("tanh", 5, True), ("sigmoid", 10, True), ("tanh", 0.01, False), ("softplus", 5, False)],
+)
+def test_a_clamp_always_saturates_and_a_smooth_end_does_if_stretched_rows_lose_their_std(kind, gain, found):
+    bundle = bundles.bundle_of(activation(bundles.proportional(gain).network.output, kind))
+    result = findings.saturation(Outputs.of(bundle), Rows(np.abs(INPUTS[:16]) / 3), Reference(bundle))
+    assert [finding.kind for finding in result] == ["saturating_output"] * found
+
+
+def test_a_state_that_is_added_to_its_change_is_an_offset_unless_it_is_noisy():
+    change = bundles.healthy(last_bias=(3, 4)).network
+    state = Layers().dense(change.input, 2)
+    bundle = bundles.bundle_of(Add(sources=(state, change.output)))
+    quiet, noisy = (reference.plain(as_judged(bundle, noise).network, INPUTS) for noise in (False, True))
+    np.testing.assert_allclose(quiet, reference.plain(change, INPUTS) - [3, 4], atol=1e-9)
+    np.testing.assert_allclose(noisy, quiet + INPUTS @ state.weight.T, atol=1e-5)

@@ -1,0 +1,40 @@
+"""The form in which a bundle is compared with Monte Carlo."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from edgemp.bundle import Bundle
+from edgemp.graph import structure
+from edgemp.graph.layers import Add, Concat, Dense, Dropout, Node, Scale, Slice
+from edgemp.graph.network import Network
+
+
+def as_judged(bundle: Bundle, sensor_noise: bool) -> Bundle:
+    """The same variances, before any calibration or softmax, on outputs that have lost their offsets.
+
+    A confident class's probability varies only under rare masks, which no affordable run sees. An offset changes no
+    variance, but it rounds float32 samples: at 1e6 they are 0.06 apart.
+    """
+    logits, _ = structure.split_softmax(bundle.network)
+    noisy = structure.downstream(logits, [logits.input] if sensor_noise else logits.every(Dropout))
+    return replace(bundle, network=_without_offsets(logits, noisy), calibration=None)
+
+
+def _without_offsets(network: Network, noisy: set[Node]) -> Network:
+    tail: set[Node] = set()
+    for node in reversed(network.nodes):
+        if all(user in tail and isinstance(user, Scale | Add | Concat | Slice) for user in network.consumers[node]):
+            tail.add(node)
+
+    def centred(old: Node, node: Node) -> Node:
+        if old not in tail:
+            return node
+        if isinstance(node, Scale):
+            return replace(node, shift=np.zeros_like(node.shift))
+        if isinstance(node, Dense):
+            return replace(node, bias=np.zeros_like(node.bias))
+        varying = [new for new, source in zip(node.sources, old.sources, strict=True) if source in noisy]
+        return varying[0] if isinstance(node, Add) and len(varying) == 1 else node  # such as a state plus its change
+
+    return network.rewritten(centred)
