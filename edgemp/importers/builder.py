@@ -23,7 +23,7 @@ Operand = Value | ArrayLike
 _MAX_PARAMETER_GROUPS = 64
 
 
-class Builder:
+class NetworkBuilder:
     """Before each operation the front end sets `name`, for its nodes, and `place`, for its refusal."""
 
     def __init__(self, width: int) -> None:

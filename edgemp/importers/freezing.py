@@ -1,7 +1,6 @@
 """`freeze`, step by step."""
 
 import os
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -10,11 +9,11 @@ import numpy as np
 
 from edgemp.bundle import Bundle
 from edgemp.errors import EdgempError
-from edgemp.graph.layers import Dropout
 from edgemp.importers import checks, sites
 from edgemp.importers.capture import Examples, Source
 from edgemp.importers.scalers import Scaler, in_physical_units, warn_of_unused_normaliser
 from edgemp.importers.sources import default_name, open_model
+from edgemp.importers.variances import check_variances
 from edgemp.support.arrays import Float32, as_float32, as_rows
 from edgemp.support.files import PathLike
 from edgemp.tables import read_table, row_shape
@@ -89,7 +88,7 @@ def freeze(
         output_names=output_names,
         input_variance=_per_input(input_variance, width),
     )
-    _check_uncertainty(bundle, allow_deterministic)
+    check_variances(bundle, allow_deterministic)
     return bundle
 
 
@@ -141,18 +140,3 @@ def _per_input(input_variance: Any, width: int) -> Float32 | None:
         return None
     variance = as_float32(input_variance, "input_variance")
     return np.full(width, variance) if variance.ndim == 0 else variance
-
-
-def _check_uncertainty(bundle: Bundle, allow_deterministic: bool) -> None:
-    if bundle.network.every(Dropout):
-        if certain := sites.outputs_without_dropout(bundle.network):
-            labels = ", ".join(bundle.output_names[index] if bundle.output_names else str(index) for index in certain)
-            warnings.warn(
-                f"No dropout lies upstream of these outputs, so without sensor noise their variance is exactly zero:"
-                f" {labels}.",
-                stacklevel=3,
-            )
-    elif not allow_deterministic:
-        if bundle.input_variance is None:
-            raise sites.no_dropout(bundle.network)
-        warnings.warn("No dropout was found, so the variance will come from sensor noise alone.", stacklevel=3)

@@ -23,9 +23,9 @@ QUANTISED = "the model is already quantised. Freeze the float model, then shrink
 
 # Matched against operations' names in PyTorch and in ONNX.
 _KINDS = {
+    "quantize|^qlinear|^qgemm|integer|nbits": QUANTISED,
     "lstm|gru|^rnn": "recurrent layers keep a state. Freeze the MLP after it, with the state as its input.",
     "^_?conv|pool": "convolutional and pooling layers are not supported. Freeze the MLP that follows them.",
-    "quantize|^qlinear|integer$": QUANTISED,
     "attention|transformer": "attention is not supported. Freeze the MLP that follows it.",
     "alpha_dropout": "AlphaDropout has other mathematics. Train with nn.Dropout.",
     "feature_dropout": "channel dropout (Dropout1d, 2d or 3d) has other mathematics. Train with nn.Dropout.",

@@ -1,7 +1,7 @@
 """Follow each number of a model's tensors back to the node that computes it.
 
 Every element of every node has a whole number, its unit. A tensor is shadowed by an array of units of the same shape.
-Reshaping, indexing and joining are then done to the shadow by the model's own library, and need no rule here.
+Reshaping, indexing and joining are then done to the shadow by the model's own library, and need no converter here.
 """
 
 from bisect import bisect_right

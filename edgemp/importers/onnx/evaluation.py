@@ -18,7 +18,7 @@ _OLDEST_OPSETS = {"BatchNormalization": 15, "DequantizeLinear": 19}
 _SOFTMAXES = ("Softmax", "LogSoftmax", "Hardmax")
 
 
-class Step:
+class Runner:
     """One node in eval mode. Its `attributes` have today's meaning once its operands are given `operand_shapes`."""
 
     def __init__(self, node: NodeProto, opsets: dict[str, int]) -> None:

@@ -11,11 +11,11 @@ from onnx import ModelProto, NodeProto, ValueInfoProto, helper, numpy_helper
 
 from edgemp.errors import EdgempError
 from edgemp.importers import refusals
-from edgemp.importers.builder import Builder
+from edgemp.importers.builder import NetworkBuilder
 from edgemp.importers.capture import Capture, Examples, Feed, Shape
 from edgemp.importers.onnx import files
-from edgemp.importers.onnx.evaluation import Array, Step
-from edgemp.importers.onnx.operations import FLOAT_TYPES, MOVES, RULES, SHAPE_ONLY
+from edgemp.importers.onnx.evaluation import Array, Runner
+from edgemp.importers.onnx.operations import CONVERTERS, FLOAT_TYPES, MOVES, SHAPE_ONLY
 from edgemp.importers.onnx.original import Original
 from edgemp.importers.outputs import chosen_outputs, network_of
 from edgemp.importers.refusals import Unsupported, refusal
@@ -23,7 +23,7 @@ from edgemp.importers.wiring import Units, Value
 from edgemp.support.arrays import Float64
 
 _DOMAINS = ("", "ai.onnx", "ai.onnx.ml")
-_QUANTISED = re.compile("Quantize|^QLinear|^QGemm|Integer|NBits")
+_NEVER_CONSTANT = re.compile("Dropout|Random|Bernoulli|Multinomial|If|Loop|Scan")
 _OPEN = 0  # the size of an axis that the file leaves open
 
 
@@ -40,8 +40,8 @@ class OnnxSource:
         self._weight_names = _weight_names(model)
         if output is None:
             self._outputs = _without_pass_throughs(model, self._outputs)
-        self._steps = [Step(node, files.opsets_of(model)) for node in files.nodes_behind(graph.node, self._outputs)]
-        needed = {*self._outputs, *(name for step in self._steps for name in step.node.input)}
+        self._runners = [Runner(node, files.opsets_of(model)) for node in files.nodes_behind(graph.node, self._outputs)]
+        needed = {*self._outputs, *(name for runner in self._runners for name in runner.node.input)}
         self._inputs = [value for value in graph.input if value.name in needed and value.name not in self._weights]
         if not self._inputs:
             raise EdgempError(f"The outputs {self._outputs} do not depend on any input. Choose others with --output.")
@@ -61,7 +61,7 @@ class OnnxSource:
 
     def capture(self, examples: Examples | None) -> Capture:
         feed = self._feed(examples)
-        builder = Builder(feed.width)
+        builder = NetworkBuilder(feed.width)
         arrays = self._evaluated(feed, examples.rows[0] if examples else np.zeros(feed.width))
         shadows = self._by_name(feed.units(builder.wiring.input_units))
 
@@ -69,14 +69,14 @@ class OnnxSource:
             numbers = np.asarray(arrays[name], np.float64)
             return Value(numbers, shadows[name]) if name in shadows else Value.of(numbers)
 
-        for step in self._steps:
-            node = step.node
+        for runner in self._runners:
+            node = runner.node
             is_traced = node.op_type not in SHAPE_ONLY and any(name in shadows for name in node.input)
-            if not is_traced and node.op_type != "Dropout" and not refusals.known_reason(node.op_type):
+            if not is_traced and not _NEVER_CONSTANT.match(node.op_type):
                 continue
             builder.name, builder.place = self._layer_name(node), _place(node)
             try:
-                results = _units(builder, step, [value_of(name) if name else None for name in node.input], arrays)
+                results = _units(builder, runner, [value_of(name) if name else None for name in node.input], arrays)
                 unusable = builder.refused(Unsupported(refusals.UNSUPPORTED))  # for by-products, such as a mask
             except Exception as problem:  # odd shapes and attributes surface as NumPy's errors
                 results, unusable = [], builder.refused(problem)
@@ -119,12 +119,12 @@ class OnnxSource:
 
     def _evaluated(self, feed: Feed, row: Float64) -> dict[str, Array]:
         arrays = self._weights | self._arguments(feed, row)
-        for step in self._steps:
-            node = step.node
+        for runner in self._runners:
+            node = runner.node
             try:
-                results = step([arrays[name] if name else None for name in node.input])
+                results = runner([arrays[name] if name else None for name in node.input])
             except Exception as error:  # the evaluator lets NumPy's errors through
-                is_known = node.domain in _DOMAINS and node.op_type in {*RULES, *MOVES}
+                is_known = node.domain in _DOMAINS and node.op_type in {*CONVERTERS, *MOVES}
                 failure = f"it cannot be evaluated ({refusals.summary(error)}). Check the inputs, or export again."
                 raise refusal(_place(node), failure if is_known else _reason_against(node)) from error
             arrays.update((name, result) for name, result in zip(node.output, results, strict=False) if name)
@@ -138,32 +138,33 @@ class OnnxSource:
         return next(names, node.name or node.output[0])
 
 
-def _units(builder: Builder, step: Step, values: list[Value | None], arrays: dict[str, Array]) -> list[Units]:
-    node = step.node
+def _units(
+    builder: NetworkBuilder, runner: Runner, values: list[Value | None], arrays: dict[str, Array]
+) -> list[Units]:
+    node = runner.node
     given = {position: value for position, value in enumerate(values) if value is not None}
-    attributes = step.attributes
+    attributes = runner.attributes
     if node.op_type in MOVES:
         data = MOVES[node.op_type] or given
         accumulates = attributes.get("reduction", b"none") != b"none"
         if accumulates or not all(value.is_constant for position, value in given.items() if position not in data):
             raise Unsupported(refusals.NOT_A_MOVE)
-        return step([given[at].units if at in data else arrays.get(name) for at, name in enumerate(node.input)])
+        return runner([given[at].units if at in data else arrays.get(name) for at, name in enumerate(node.input)])
     for value in given.values():
         builder.wiring.check_usable(value.units)
-    if node.op_type not in RULES or node.domain not in _DOMAINS:
+    if node.op_type not in CONVERTERS or node.domain not in _DOMAINS:
         raise Unsupported(_reason_against(node))
-    shapes = step.operand_shapes([value.shape for value in given.values()])
+    shapes = runner.operand_shapes([value.shape for value in given.values()])
     operands = {at: value.reshaped(*shape) for (at, value), shape in zip(given.items(), shapes, strict=True)}
-    result = RULES[node.op_type](builder, attributes, *map(operands.get, range(len(values))))
+    result = CONVERTERS[node.op_type](builder, attributes, *map(operands.get, range(len(values))))
     return [result.units.reshape(np.shape(arrays[node.output[0]]))]
 
 
 def _reason_against(node: NodeProto) -> str:
-    if _QUANTISED.search(node.op_type):
-        return "the model is already quantised. Give the floating-point model that it was made from."
-    if node.domain not in _DOMAINS:
+    reason = refusals.known_reason(node.op_type)
+    if node.domain not in _DOMAINS and reason != refusals.QUANTISED:
         return f"it is an extension from {node.domain!r}. Give the model as exported, before any runtime optimised it."
-    return refusals.known_reason(node.op_type) or refusals.UNSUPPORTED
+    return reason or refusals.UNSUPPORTED
 
 
 def _place(node: NodeProto) -> str:

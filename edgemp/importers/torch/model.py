@@ -13,7 +13,7 @@ from torch import nn
 
 from edgemp.errors import EdgempError
 from edgemp.importers import refusals
-from edgemp.importers.builder import Builder
+from edgemp.importers.builder import NetworkBuilder
 from edgemp.importers.capture import Capture, Examples, Feed
 from edgemp.importers.outputs import network_of
 from edgemp.importers.torch import feeds, files
@@ -62,7 +62,7 @@ class TorchSource:
         with _failures_explained():
             feed = feeds.find_feed(caller, examples)
 
-        builder = Builder(feed.width)
+        builder = NetworkBuilder(feed.width)
         recorder = Recorder(builder, caller.module)
         with torch.inference_mode(), recorder.following_modules(), _failures_explained():
             arguments = caller.arguments(feed, row)

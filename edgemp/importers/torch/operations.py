@@ -1,4 +1,4 @@
-"""PyTorch's operations, in the builder's terms. A rule takes the builder, then the arguments in the schema's order.
+"""PyTorch's operations, in the builder's terms. A converter takes the builder, then the schema's arguments.
 
 An operation that PyTorch defines in terms of others, such as `relu6` or `flatten`, needs no entry.
 """
@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from edgemp.importers import refusals
-from edgemp.importers.builder import Builder
+from edgemp.importers.builder import NetworkBuilder
 from edgemp.importers.formulas import erf
 from edgemp.importers.refusals import Unsupported
 from edgemp.importers.wiring import Value
 
-Rule = Callable[..., Value]
+Converter = Callable[..., Value]
 
 # Operations that only move numbers about, and which of their arguments hold those numbers.
 MOVES = {
@@ -29,28 +29,28 @@ MOVES = {
 SHAPE_ONLY = {"zeros_like", "ones_like", "full_like", "empty_like", "new_zeros", "new_ones", "new_full", "new_empty"}
 
 
-def _activation(kind: str) -> Rule:
+def _activation(kind: str) -> Converter:
     return lambda b, x, *parameters: b.activation(kind, x, *parameters)
 
 
-def _formula(function: Callable[..., Any]) -> Rule:
+def _formula(function: Callable[..., Any]) -> Converter:
     return lambda b, *operands: b.formula(function, *operands)
 
 
-def _divide(b: Builder, left: Value, right: Value, rounding: str | None = None) -> Value:
+def _divide(b: NetworkBuilder, left: Value, right: Value, rounding: str | None = None) -> Value:
     if rounding is not None:
         raise Unsupported(refusals.UNSUPPORTED)
     return b.divide(left, right)
 
 
-def _softplus(b: Builder, x: Value, beta: float, threshold: float) -> Value:
+def _softplus(b: NetworkBuilder, x: Value, beta: float, threshold: float) -> Value:
     if threshold < 10:
         raise Unsupported(f"its threshold of {threshold} puts a step in it. Use the default of 20.")
     return b.divide(b.activation("softplus", b.multiply(x, beta)), beta)
 
 
 def _batch_norm(
-    b: Builder, x: Value, gain: Value, shift: Value, mean: Value | None, variance: Value, *rest: Any
+    b: NetworkBuilder, x: Value, gain: Value, shift: Value, mean: Value | None, variance: Value, *rest: Any
 ) -> Value:
     if mean is None:
         raise Unsupported("without running statistics it mixes the rows of a batch. Set track_running_stats=True.")
@@ -58,33 +58,37 @@ def _batch_norm(
     return b.batch_norm(x, mean, variance, gain, shift, epsilon)
 
 
-def _layer_norm(b: Builder, x: Value, shape: list[int], gain: Value, shift: Value, epsilon: float, *_: Any) -> Value:
+def _layer_norm(
+    b: NetworkBuilder, x: Value, shape: list[int], gain: Value, shift: Value, epsilon: float, *_: Any
+) -> Value:
     return b.layer_norm(x, -len(shape), gain, shift, epsilon)
 
 
-def _total(b: Builder, x: Value, axes: list[int] | None = None, keep_axes: bool = False, *_: Any, mean: bool) -> Value:
+def _total(
+    b: NetworkBuilder, x: Value, axes: list[int] | None = None, keep_axes: bool = False, *_: Any, mean: bool
+) -> Value:
     return b.total(x, axes if isinstance(axes, list) else None, keep_axes, mean)
 
 
-def _variance(b: Builder, x: Value, axes: list[int] | None, correction: float | None, keep_axes: bool) -> Value:
+def _variance(b: NetworkBuilder, x: Value, axes: list[int] | None, correction: float | None, keep_axes: bool) -> Value:
     centred = b.subtract(x, b.total(x, axes, keep_axes=True, mean=True))
     mean_square = b.total(b.formula(np.square, centred), axes, keep_axes, mean=True)
     count = x.units.size / mean_square.units.size
     return b.multiply(mean_square, count / (count - (1 if correction is None else correction)))
 
 
-RULES: dict[str, Rule] = {
-    "linear": Builder.dense,
-    "matmul": Builder.matmul,
-    "mm": Builder.matmul,
-    "mv": Builder.matmul,
-    "dot": Builder.matmul,
-    "bmm": Builder.matmul,
+CONVERTERS: dict[str, Converter] = {
+    "linear": NetworkBuilder.dense,
+    "matmul": NetworkBuilder.matmul,
+    "mm": NetworkBuilder.matmul,
+    "mv": NetworkBuilder.matmul,
+    "dot": NetworkBuilder.matmul,
+    "bmm": NetworkBuilder.matmul,
     "addmm": lambda b, c, x, y, beta, alpha: b.add(b.multiply(b.matmul(x, y), alpha), b.multiply(c, beta)),
     "add": lambda b, x, y, alpha: b.add(x, b.multiply(y, alpha)),
     "sub": lambda b, x, y, alpha: b.subtract(x, b.multiply(y, alpha)),
     "rsub": lambda b, x, y, alpha: b.subtract(y, b.multiply(x, alpha)),
-    "mul": Builder.multiply,
+    "mul": NetworkBuilder.multiply,
     "div": _divide,
     "neg": lambda b, x: b.multiply(x, -1),
     "addcmul": lambda b, c, x, y, factor: b.add(c, b.multiply(b.multiply(x, y), factor)),
@@ -100,18 +104,18 @@ RULES: dict[str, Rule] = {
     "silu": _activation("silu"),
     "exp": _activation("exp"),
     "gelu": lambda b, x, approximate: b.activation("gelu_tanh" if approximate == "tanh" else "gelu", x),
-    "elu": Builder.elu,
+    "elu": NetworkBuilder.elu,
     "celu": lambda b, x, alpha: b.elu(x, alpha, input_scale=1 / alpha),
     "softplus": _softplus,
     "log_sigmoid": lambda b, x: _softplus(b, x, -1, 20),
     "hardsigmoid": lambda b, x: b.hard_sigmoid(x, 1 / 6, 0.5),
-    "hardtanh": Builder.clip,
-    "clamp": Builder.clip,
+    "hardtanh": NetworkBuilder.clip,
+    "clamp": NetworkBuilder.clip,
     "clamp_min": lambda b, x, low: b.clip(x, low, None),
     "clamp_max": lambda b, x, high: b.clip(x, None, high),
-    "maximum": Builder.maximum,
-    "minimum": Builder.minimum,
-    "where": Builder.where,
+    "maximum": NetworkBuilder.maximum,
+    "minimum": NetworkBuilder.minimum,
+    "where": NetworkBuilder.where,
     "masked_fill": lambda b, x, mask, value: b.where(mask, value, x),
     "dropout": lambda b, x, rate, _: b.dropout(x, rate),
     "native_dropout": lambda b, x, rate, _: b.dropout(x, rate),
@@ -124,7 +128,7 @@ RULES: dict[str, Rule] = {
     # Steps of layers that are spelled out.
     "abs": _formula(np.abs),
     "erf": _formula(erf),
-    "log": Builder.log,
+    "log": NetworkBuilder.log,
     "log1p": _formula(np.log1p),
     "pow": _formula(np.power),
     "sqrt": _formula(np.sqrt),

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from edgemp.errors import EdgempError
 from edgemp.importers import refusals
-from edgemp.importers.builder import Builder
+from edgemp.importers.builder import NetworkBuilder
 from edgemp.importers.refusals import Unsupported
 from edgemp.importers.torch.internals import (
     Arguments,
@@ -27,7 +27,7 @@ from edgemp.importers.torch.internals import (
     tree_leaves,
     tree_map_only,
 )
-from edgemp.importers.torch.operations import MOVES, RULES, SHAPE_ONLY
+from edgemp.importers.torch.operations import CONVERTERS, MOVES, SHAPE_ONLY
 from edgemp.importers.wiring import CONSTANT, Units, Value
 
 HALF_TYPES = (torch.float16, torch.bfloat16)
@@ -66,7 +66,7 @@ class DropoutOff(TorchDispatchMode):
 class Recorder(DropoutOff):  # type: ignore[no-untyped-call]
     """Reports a call to the builder. Shadows are kept by storage, so that views and in-place writes just work."""
 
-    def __init__(self, builder: Builder, model: nn.Module) -> None:
+    def __init__(self, builder: NetworkBuilder, model: nn.Module) -> None:
         super().__init__()
         self.branches: list[EdgempError] = []
         """Refusals for the caller to raise, because TorchScript would swallow them here."""
@@ -116,7 +116,7 @@ class Recorder(DropoutOff):  # type: ignore[no-untyped-call]
         is_traced = any(map(self._is_traced, tensors)) and name not in SHAPE_ONLY
         if not is_traced and not _is_random(operation):
             return super().run(operation, arguments)
-        if name not in RULES and name not in MOVES and not self._reason_against(operation):
+        if name not in CONVERTERS and name not in MOVES and not self._reason_against(operation):
             if (result := self._decomposed(operation, arguments)) is not NotImplemented:
                 return result
             if operation.is_view or torch.Tag.inplace_view in operation.tags:
@@ -146,8 +146,8 @@ class Recorder(DropoutOff):  # type: ignore[no-untyped-call]
         for value in tree_leaves(values):
             if isinstance(value, Value):
                 self._builder.wiring.check_usable(value.units)
-        if name in RULES:
-            return RULES[name](self._builder, *values).units
+        if name in CONVERTERS:
+            return CONVERTERS[name](self._builder, *values).units
         if name == "_to_copy" and (arguments["dtype"] or torch.float32).is_floating_point:
             return self.value_of(arguments["self"]).units
         if "dropout" in name and not arguments["p"]:

@@ -75,8 +75,8 @@ def test_opset_6_aligns_at_an_axis(body):
     ("owner", "name", "mistake", "model"),
     [
         (files, "inlined", onnx.inliner.inline_local_functions, parsed(18, ROW, "y = local.Leak(x)", FUNCTIONS)),
-        (evaluation.Step, "operand_shapes", lambda _, shapes: shapes, parsed(6, CUBE, "y = PRelu(x, c)")),
-        (evaluation.Step, "operand_shapes", lambda _, shapes: shapes, parsed(11, CUBE, "y = Softmax(x)")),
+        (evaluation.Runner, "operand_shapes", lambda _, shapes: shapes, parsed(6, CUBE, "y = PRelu(x, c)")),
+        (evaluation.Runner, "operand_shapes", lambda _, shapes: shapes, parsed(11, CUBE, "y = Softmax(x)")),
     ],
 )
 def test_the_check_does_not_share_the_importers_mistakes(owner, name, mistake, model, monkeypatch):
