@@ -48,9 +48,7 @@ def dropout_after_activations(network: Network) -> Network:
     shared: set[Node] = set()
 
     def move(old: Node, node: Node) -> Node:
-        if isinstance(node, Scale):
-            node = _unless_identity(node)
-        elif isinstance(node, Activation):
+        if isinstance(node, Activation):
             scales: list[Scale] = []
             source = node.source
             while isinstance(source, Scale) and source not in shared:
@@ -65,10 +63,6 @@ def dropout_after_activations(network: Network) -> Network:
     return network.rewritten(move)
 
 
-def _unless_identity(node: Scale) -> Node:
-    return node.source if (node.scale == 1).all() and not node.shift.any() else node
-
-
 def _swapped(dropout: Dropout, scales: list[Scale], activation: Activation) -> Node:
     """f(mask x / keep) = f(0) + mask (f(x / keep) - f(0)), where f is the scalings and then the activation."""
     if not scales and activation.kind in ("relu", "leaky_relu"):
@@ -76,14 +70,15 @@ def _swapped(dropout: Dropout, scales: list[Scale], activation: Activation) -> N
 
     def scaled(source: Node, scale: float, shift: Float64) -> Node:
         factors = np.full(source.width, scale, np.float32)
-        return _unless_identity(Scale(sources=(source,), scale=factors, shift=shift.astype(np.float32)))
+        return Scale(sources=(source,), scale=factors, shift=shift.astype(np.float32))
 
     keep, dropped = 1 - dropout.rate, np.zeros(dropout.width)
     node = scaled(dropout.source, 1 / keep, dropped)
     for scale in scales:
         node, dropped = replace(scale, sources=(node,)), dropped * scale.scale + scale.shift
     node, dropped = replace(activation, sources=(node,)), activation(dropped)
-    return scaled(replace(dropout, sources=(scaled(node, keep, -keep * dropped),)), 1, dropped)
+    node = replace(dropout, sources=(scaled(node, keep, -keep * dropped),))
+    return scaled(node, 1, dropped) if scales or dropped.any() else node
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,9 @@
 """The types and primitives that rules are written in.
 
 A rule is an annotated function made of assignments, `for`, `if`, one final `return`, arithmetic and calls to primitives
-and other rules. It is specialised on its `Const` arguments and on those that are None: whatever depends only on them is
+and other rules. Whole numbers have 32 bits and no division, and `%` is for those from 0 up. Anything else is refused.
+
+A rule is specialised on its `Const` arguments and on those that are None: whatever depends only on them is
 evaluated by the compiler, a loop over such values is unrolled, and a list becomes one variable per element.
 
 Every vector in memory is padded with finite values to its `stride`, a whole number of `Lanes`.
@@ -46,17 +48,16 @@ class Bits(Protocol):
     def __rshift__(self, other: int) -> "Bits": ...
 
 
-class In(Protocol):
+class In:
     """A pointer to floats that are only read."""
 
     def __getitem__(self, index: int) -> float: ...
     def __add__(self, offset: int) -> "In": ...
 
 
-class Out(Protocol):
+class Out(In):
     """A pointer to floats that may be written."""
 
-    def __getitem__(self, index: int) -> float: ...
     def __setitem__(self, index: int, value: float) -> None: ...
     def __add__(self, offset: int) -> "Out": ...
 

@@ -5,7 +5,7 @@ A draw is a hash of its key, sample and unit, so every instruction set draws the
 
 import math
 
-from edgemp.rules.backward import add_symmetric
+from edgemp.rules.covariance import add_symmetric
 from edgemp.rules.elementary import TINY
 from edgemp.rules.language import (
     Bits,
@@ -40,12 +40,14 @@ def counters(key: In, sample: int, width: int) -> Bits:
     return (truncate(splat(key[0])) << 16) + truncate(splat(key[1])) + splat_bits(sample) * width + lane_indices()
 
 
-def drop_at_random(rows: int, width: int, stride: int, rate: Const[float], key: In, first: int, x: In, y: Out) -> None:
+def drop_at_random(
+    rows: int, width: int, stride: int, rate: Const[float], key: In, first: int, x: In, x_stride: int, y: Out
+) -> None:
     for row in range(rows):
         counter = counters(key, first + row, width)
         for i in vectors(stride):
             dropped = to_lanes(scramble(counter + i) >> 8) < round(rate * 2**24)
-            store(y, row * stride + i, select(dropped, 0.0, load(x, row * stride + i) * (1 / (1 - rate))))
+            store(y, row * stride + i, select(dropped, 0.0, load(x, row * x_stride + i) * (1 / (1 - rate))))
 
 
 def draw_normals(rows: int, width: int, stride: int, key: In, first: int, normals: Out) -> None:

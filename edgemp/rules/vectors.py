@@ -1,6 +1,6 @@
 """Move and combine rows of floats."""
 
-from edgemp.rules.language import Const, In, Out, load, splat, store, vectors
+from edgemp.rules.language import In, Out, load, splat, store, vectors
 
 
 def clear(count: int, target: Out) -> None:
@@ -14,23 +14,6 @@ def copy(rows: int, width: int, source: In, source_stride: int, target: Out, tar
             target[row * target_stride + i] = source[row * source_stride + i]
 
 
-def add(count: int, left: In, right: In, target: Out) -> None:
-    for i in vectors(count):
-        store(target, i, load(left, i) + load(right, i))
-
-
 def add_weighted(count: int, weight: In, source: In, target: Out) -> None:
     for i in vectors(count):
         store(target, i, load(target, i) + load(source, i) * weight[0])
-
-
-def scale(rows: int, stride: int, factors: In, squared: Const[bool], shift: In | None, x: In, y: Out) -> None:
-    for row in range(rows):
-        for i in vectors(stride):
-            factor = load(factors, i)
-            value = load(x, row * stride + i) * factor
-            if squared:
-                value *= factor
-            if shift is not None:
-                value += load(shift, i)
-            store(y, row * stride + i, value)

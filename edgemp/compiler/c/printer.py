@@ -1,4 +1,4 @@
-"""Spell IR functions in C99. The primitives that they call are defined in codegen/primitives.h.j2."""
+"""Spell IR functions in C99. The primitives that they call are defined in codegen/primitives/."""
 
 import math
 import textwrap
@@ -27,7 +27,7 @@ _PREFIXES = {"negate": "-", "not": "!", "int": "(int)", "float": "(float)"}
 def float_literal(value: float) -> str:
     """The shortest spelling that gives the same float32."""
     if not math.isfinite(value):
-        return "NAN" if math.isnan(value) else "INFINITY"
+        return "NAN" if math.isnan(value) else "INFINITY" if value > 0 else "-INFINITY"
     return f"{np.float32(value)!s}f"
 
 
@@ -50,7 +50,8 @@ class CPrinter:
             outs = {f"*{names.unique(getattr(each, 'name', 'result'))}_out": each for each in function.results}
             parameters += [self._type(result.type) + out for out, result in outs.items()]
             ending = [f"{out} = {self._expression(result)};" for out, result in outs.items()]
-        head = f"{self._prefix.upper()}_FUNCTION {self._type(function.type)}{self._prefix}_{function.name}"
+        kind = f"{self._prefix.upper()}_{'INLINED' if function.inlined else 'FUNCTION'}"
+        head = f"{kind} {self._type(function.type)}{self._prefix}_{function.name}"
         lines = [f"{head}({', '.join(parameters)})", "{", *_indented([*self._block(function.body), *ending]), "}"]
         return "\n".join(([comment(function.comment)] if function.comment else []) + _wrapped(lines))
 

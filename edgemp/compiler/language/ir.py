@@ -24,6 +24,10 @@ POINTERS = (Type.IN, Type.OUT)
 VECTORS = (Type.MASK, Type.BITS, Type.LANES)
 
 
+def serves_as(kind: Type, wanted: Type) -> bool:
+    return kind is wanted or (kind, wanted) == (Type.OUT, Type.IN)
+
+
 @dataclass(frozen=True, eq=False)
 class Expression:
     type: Type
@@ -41,19 +45,28 @@ class Variable(Expression):
 
 
 @dataclass(frozen=True, eq=False)
-class Buffer(Expression):
-    """A named stretch of the workspace."""
+class Memory(Expression):
+    """A pointer to the start of `size` numbers."""
 
     name: str
     size: int
+    role: str
+    """The name without its layer's."""
+
+
+class Buffer(Memory):
+    """In the workspace."""
 
 
 @dataclass(frozen=True, eq=False)
-class Constant(Expression):
-    """A named stretch of the weights."""
+class Constant(Memory):
+    """In the weights."""
 
-    name: str
     values: Float32
+
+
+class Parameter(Memory, Variable):
+    """One of the caller's arrays."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,6 +131,8 @@ class Function:
     results: list[Expression]
     offsets: dict[Buffer, int] = field(default_factory=dict)
     """Where an entry point's buffers start in the workspace."""
+    inlined: bool = False
+    """Whether a compiler must inline it, so that results which nobody reads cost nothing."""
 
     @property
     def type(self) -> Type:
@@ -136,7 +151,7 @@ class Names:
 
     def unique(self, name: str) -> str:
         self._uses[name] += 1
-        return name if self._uses[name] == 1 else f"{name}_{self._uses[name]}"
+        return name if self._uses[name] == 1 else self.unique(f"{name}_{self._uses[name]}")
 
 
 def walk(part: Statement | Expression | None) -> Iterator[Expression]:

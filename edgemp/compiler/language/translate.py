@@ -7,11 +7,11 @@ import ast
 import builtins
 import inspect
 import operator
-from collections import Counter
+from collections import ChainMap, Counter
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from functools import cache, reduce
-from typing import Annotated, Any, get_args, get_origin
+from functools import cache
+from typing import Annotated, Any, NamedTuple, get_args, get_origin
 
 from edgemp.compiler.language import ir, operators
 from edgemp.compiler.language.ir import Expression, Type
@@ -20,7 +20,7 @@ from edgemp.rules import language
 
 Rule = Callable[..., object]
 
-_TYPES: dict[object, Type] = {
+TYPES: dict[object, Type] = {
     language.Lanes: Type.LANES,
     language.Bits: Type.BITS,
     language.Mask: Type.MASK,
@@ -54,9 +54,20 @@ _OPERATORS: dict[type[ast.AST], tuple[str, Callable[[Any, Any], Any]]] = {
 }
 _COMPILE_TIME_OPERATORS: dict[type[ast.AST], Callable[[Any, Any], Any]] = {
     ast.Pow: operator.pow,
+    ast.FloorDiv: operator.floordiv,
     ast.Is: operator.is_,
     ast.IsNot: operator.is_not,
 }
+
+
+class RuleError(SyntaxError):
+    """A rule has left the subset that `rules.language` describes."""
+
+
+class Signature(NamedTuple):
+    parameters: dict[str, Type | None]
+    """None stands for a `Const`."""
+    result: object
 
 
 class Translator:
@@ -64,35 +75,37 @@ class Translator:
 
     def __init__(self, lanes: int) -> None:
         self.lanes = lanes
+        self.names = ir.Names()
         self._functions: dict[object, tuple[ir.Function, list[str]]] = {}
-        self._names = ir.Names()
 
-    def call(self, rule: Rule, *arguments: object) -> Expression:
-        parameters, result = _signature(rule)
+    def call(self, rule: Rule, *arguments: object, inlined: bool = False) -> Expression:
+        parameters, result = signature(rule)
         known, passed = {}, {}
         for (name, kind), value in zip(parameters.items(), arguments, strict=True):
             if kind is None or value is None:
                 known[name] = value
             else:
                 passed[name] = convert(value, kind)
+        if any(isinstance(value, Expression) for value in known.values()):
+            raise TypeError(f"{rule.__name__} needs its Const arguments at compile time")
         if rule.__module__ == language.__name__:
-            return ir.Apply(_TYPES[result], rule.__name__, tuple(passed.values()))
-        key = (rule, *known.items())
+            return ir.Apply(TYPES[result], rule.__name__, tuple(passed.values()))
+        key = (rule, inlined, *known.items())
         if key not in self._functions:
-            self._functions[key] = self._specialise(rule, known)
+            self._functions[key] = self._specialise(rule, known, inlined)
         function, used = self._functions[key]
         return ir.Call(function.type, function, tuple(passed[name] for name in used))
 
-    def _specialise(self, rule: Rule, known: dict[str, object]) -> tuple[ir.Function, list[str]]:
-        kinds = _signature(rule)[0]
+    def _specialise(self, rule: Rule, known: dict[str, object], inlined: bool) -> tuple[ir.Function, list[str]]:
+        kinds = signature(rule).parameters
         variables = {name: ir.Variable(kind, name) for name, kind in kinds.items() if kind and name not in known}
         body = _Body(self, rule, known | variables)
         statements = body.block(_syntax(rule).body)
         name = "_".join([rule.__name__, *(value.label for value in known.values() if hasattr(value, "label"))])
-        function = ir.Function(self._names.unique(name), inspect.getdoc(rule) or "", [], statements, body.results)
+        function = ir.Function(self.names.unique(name), inspect.getdoc(rule) or "", [], statements, body.results)
         read = set(function.expressions())
         used = [variable for variable in variables.values() if variable in read]
-        return replace(function, parameters=used), [variable.name for variable in used]
+        return replace(function, parameters=used, inlined=inlined), [variable.name for variable in used]
 
 
 @cache
@@ -109,15 +122,14 @@ def _assignments(rule: Rule) -> Counter[str]:
 
 
 @cache
-def _signature(rule: Rule) -> tuple[dict[str, Type | None], object]:
-    """Each parameter's type, or None for a `Const`; and the result's annotation."""
+def signature(rule: Rule) -> Signature:
     annotations = dict(rule.__annotations__)
     result = annotations.pop("return")
     kinds = {
-        name: None if get_origin(hint) is Annotated else _TYPES[(get_args(hint) or [hint])[0]]
+        name: None if get_origin(hint) is Annotated else TYPES[(get_args(hint) or [hint])[0]]
         for name, hint in annotations.items()
     }
-    return kinds, result
+    return Signature(kinds, result)
 
 
 class _Body:
@@ -141,27 +153,34 @@ class _Body:
 
     def _run(self, nodes: list[ast.stmt]) -> None:
         for node in nodes:
-            match node:
-                case ast.Expr(ast.Constant()):
-                    pass  # the docstring
-                case ast.Expr(value):
-                    if effect := self._value(value):
-                        self._statements.append(ir.Do(effect))
-                case ast.Assign([ast.Tuple(targets)], value):
-                    self._unpack([ast.unparse(target) for target in targets], self._value(value))
-                case ast.Assign([target], value) | ast.AnnAssign(target, _, value):
-                    self._assign(target, self._value(value))
-                case ast.AugAssign(target, op, value):
-                    self._assign(target, _operate(op, self._value(target), self._value(value)))
-                case ast.If(test, body, otherwise):
-                    self._branch(self._value(test), body, otherwise)
-                case ast.For(target, iterable, body):
-                    self._loop(target, iterable, body)
-                case ast.Return(ast.expr() as value) if node is _syntax(self._rule).body[-1]:
-                    results = value.elts if isinstance(value, ast.Tuple) else [value]
-                    self.results = [operators.expression(self._value(result)) for result in results]
-                case _:
-                    raise self._unsupported(node)
+            try:
+                self._statement(node)
+            except (AttributeError, LookupError, TypeError, ValueError) as error:
+                raise self._refusal(node, error) from error
+
+    def _statement(self, node: ast.stmt) -> None:
+        match node:
+            case ast.Expr(ast.Constant()):
+                pass  # the docstring
+            case ast.Expr(ast.Call() as value):
+                if effect := self._value(value):
+                    self._statements.append(ir.Do(convert(effect, Type.VOID)))
+            case ast.Assign([ast.Tuple(targets)], value) if all(isinstance(target, ast.Name) for target in targets):
+                self._unpack([ast.unparse(target) for target in targets], self._value(value))
+            case ast.Assign([target], value) | ast.AnnAssign(target, _, ast.expr() as value):
+                self._assign(target, self._value(value))
+            case ast.AugAssign(target, op, value):
+                self._assign(target, _operate(op, self._value(target), self._value(value)))
+            case ast.If(test, body, otherwise):
+                self._branch(self._value(test), body, otherwise)
+            case ast.For(target, iterable, body, []):
+                self._loop(target, iterable, body)
+            case ast.Return(ast.expr() as value) if node is _syntax(self._rule).body[-1]:
+                results = value.elts if isinstance(value, ast.Tuple) else [value]
+                kind = TYPES.get(self._rule.__annotations__["return"])
+                self.results = [convert(each, kind or operators.type_of(each)) for each in map(self._value, results)]
+            case _:
+                raise self._refusal(node)
 
     def _unpack(self, names: list[str], call: ir.Call) -> list[ir.Variable]:
         variables = []
@@ -194,8 +213,12 @@ class _Body:
 
     def _overwrite(self, variable: Any, value: Any) -> None:
         if isinstance(variable, list):
-            for element, new in zip(variable, value, strict=True):
+            for index, (element, new) in enumerate(zip(variable, value, strict=True)):
+                if any(part is earlier for part in ir.walk(new) for earlier in variable[:index]):
+                    raise ValueError("a list's new element reads one that has just been overwritten")
                 self._overwrite(element, new)
+        elif not isinstance(variable, ir.Variable):
+            raise TypeError("it assigns to a value that the compiler has fixed")
         else:
             self._statements.append(ir.Assign(variable, convert(value, variable.type)))
 
@@ -211,13 +234,18 @@ class _Body:
             for _ in self._each(target, self._value(iterable)):
                 self._run(body)
             return
-        start, stop = [0, *map(self._value, iterable.args)][-2:]
-        step = 1 if self._value(iterable.func) is range else self._translator.lanes
+        limits, is_range = list(map(self._value, iterable.args)), self._value(iterable.func) is range
+        if iterable.keywords or len(limits) > (2 if is_range else 1) or not isinstance(target, ast.Name):
+            raise ValueError("a loop is over range(stop), range(start, stop) or vectors(stop)")
+        start, stop = [0, *limits][-2:]
+        step = 1 if is_range else self._translator.lanes
         if (start, stop) == (0, 1):
             for _ in self._each(target, [0]):
                 self._run(body)
             return
-        counter = ir.Variable(Type.INT, ast.unparse(target))
+        if target.id in self._scope:
+            raise ValueError("a loop's counter hides another variable")
+        counter = ir.Variable(Type.INT, target.id)
         statements = self.block(body, **{counter.name: counter})
         self._statements.append(ir.For(counter, convert(start, Type.INT), convert(stop, Type.INT), step, statements))
 
@@ -239,36 +267,49 @@ class _Body:
                 return None
             case ast.Constant(value):
                 return value
-            case ast.Name(name):
-                return next(at[name] for at in (self._scope, self._rule.__globals__, vars(builtins)) if name in at)
-            case ast.Attribute(owner, name):
-                return getattr(self._value(owner), name)
-            case ast.Slice(start, stop):
+            case ast.Name(name) if name in self._scope or name not in _assignments(self._rule):
+                return ChainMap(self._scope, self._rule.__globals__, vars(builtins))[name]
+            case ast.Attribute(owner, name) if not isinstance(known := self._value(owner), Expression):
+                return getattr(known, name)
+            case ast.Slice(start, stop, None):
                 return slice(self._value(start), self._value(stop))
             case ast.Subscript(owner, index):
                 values, at = self._value(owner), self._value(index)
                 if isinstance(values, Expression):
-                    return ir.Apply(Type.FLOAT, "read", (values, convert(at, Type.INT)))
+                    return ir.Apply(Type.FLOAT, "read", (convert(values, Type.IN), convert(at, Type.INT)))
                 return values[at]
             case ast.UnaryOp(ast.USub(), operand):
                 number = self._value(operand)
-                return ir.Apply(number.type, "negate", (number,)) if isinstance(number, Expression) else -number
+                return operators.unary("negate", number) if isinstance(number, Expression) else -number
             case ast.UnaryOp(ast.Not(), operand):
                 truth = self._value(operand)
-                return ir.Apply(Type.BOOL, "not", (truth,)) if isinstance(truth, Expression) else not truth
+                return operators.unary("not", truth) if isinstance(truth, Expression) else not truth
             case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]):
                 return _operate(op, self._value(left), self._value(right))
-            case ast.BoolOp(connective, operands):
-                return reduce(lambda a, b: _operate(connective, a, b), map(self._value, operands))
+            case ast.BoolOp(connective, [first, *others]):
+                truth = self._value(first)
+                for other in others:
+                    if isinstance(truth, Expression):
+                        truth = _operate(connective, truth, self._perhaps(other))
+                    elif bool(truth) is isinstance(connective, ast.And):
+                        truth = self._value(other)
+                return truth
             case ast.IfExp(test, body, otherwise):
                 if isinstance(condition := self._value(test), Expression):
-                    return operators.choose(condition, self._value(body), self._value(otherwise))
+                    return operators.choose(condition, self._perhaps(body), self._perhaps(otherwise))
                 return self._value(body if condition else otherwise)
             case ast.ListComp(element, [ast.comprehension(target, iterable, [])]):
                 return [self._value(element) for _ in self._each(target, self._value(iterable))]
             case ast.Call(function, arguments, []):
                 return self._call(self._value(function), self._arguments(arguments))
-        raise self._unsupported(node)
+        raise self._refusal(node)
+
+    def _perhaps(self, node: ast.expr) -> Any:
+        """A value that the running code may skip, so no statement may come ahead of it."""
+        count, value = len(self._statements), self._value(node)
+        if len(self._statements) > count:
+            raise ValueError("an inlined rule is called on a condition")
+        return value
 
     def _arguments(self, nodes: list[ast.expr]) -> list[Any]:
         values: list[Any] = []
@@ -289,17 +330,26 @@ class _Body:
         if inspect.isfunction(function):
             return self._translator.call(function, *arguments)
         if function in (int, float) and isinstance(arguments[0], Expression):
-            return ir.Apply(_TYPES[function], function.__name__, tuple(arguments))
+            return operators.unary(function.__name__, *arguments)
+        if any(map(_is_unknown, arguments)):
+            raise TypeError(f"{function.__name__} is neither a rule nor a primitive")
         return function(*arguments)
 
-    def _unsupported(self, node: ast.AST) -> SyntaxError:
-        return SyntaxError(f"The rule {self._rule.__name__} leaves the rule language at: {ast.unparse(node)}")
+    def _refusal(self, node: ast.AST, cause: Exception | None = None) -> RuleError:
+        line, why = ast.unparse(node).partition("\n")[0], f" ({cause})" if cause else ""
+        return RuleError(f"The rule {self._rule.__name__} leaves the rule language at: {line}{why}")
+
+
+def _is_unknown(value: object) -> bool:
+    return isinstance(value, Expression) or (isinstance(value, list) and any(map(_is_unknown, value)))
 
 
 def _operate(op: ast.AST, left: Any, right: Any) -> Any:
+    if isinstance(op, ast.Is | ast.IsNot) and left is not None and right is not None:
+        raise TypeError("`is` compares only with None")
     if type(op) in _COMPILE_TIME_OPERATORS:
         return _COMPILE_TIME_OPERATORS[type(op)](left, right)
     spelling, evaluate = _OPERATORS[type(op)]
-    if isinstance(left, Expression) or isinstance(right, Expression):
+    if _is_unknown(left) or _is_unknown(right):
         return operators.binary(spelling, left, right)
     return evaluate(left, right)

@@ -7,11 +7,13 @@ import numpy as np
 
 from edgemp.compiler.language import ir
 from edgemp.compiler.language.ir import Type
+from edgemp.compiler.language.operators import ZERO
 
 _FLOAT_OPERATORS = {"+": "fadd contract", "-": "fsub contract", "*": "fmul contract", "/": "fdiv"}
 _FLOAT_OPERATORS |= {"<": "fcmp olt", "<=": "fcmp ole", ">": "fcmp ogt", ">=": "fcmp oge", "==": "fcmp oeq"}
+_FLOAT_OPERATORS |= {"!=": "fcmp une"}  # true for a NaN, as in C
 _BIT_OPERATORS = {"+": "add", "*": "mul", "&": "and", "|": "or", "^": "xor", "<<": "shl", ">>": "lshr"}
-_INT_OPERATORS = _BIT_OPERATORS | {"+": "add nsw", "-": "sub nsw", "*": "mul nsw", "%": "srem", "&&": "and", "||": "or"}
+_INT_OPERATORS = _BIT_OPERATORS | {"+": "add nsw", "-": "sub nsw", "*": "mul nsw", "%": "srem"}
 _INT_OPERATORS |= {
     "<": "icmp slt",
     "<=": "icmp sle",
@@ -37,7 +39,6 @@ _PRIMITIVES = {
     "int": "{r} = fptosi float {0} to i32",
     "float": "{r} = sitofp i32 {0} to float",
     "negate": "{r} = fneg {T} {0}",
-    "?": "{r} = select i1 {0}, {T} {1}, {T} {2}",
     "splat": "{t} = insertelement {L} poison, float {0}, i32 0; {r} = shufflevector {L} {t}, {L} " + _EVERY_LANE,
     "splat_bits": "{t} = insertelement {B} poison, i32 {0}, i32 0; {r} = shufflevector {B} {t}, {B} " + _EVERY_LANE,
     "total": "{r} = call reassoc float @llvm.vector.reduce.fadd.v{n}f32(float -0.0, {L} {0})",
@@ -189,9 +190,23 @@ class _Function:
                 passed = [*map(self._typed, arguments), *(f"ptr {self._slot(result)}" for result in results)]
                 call = f"call {kind} @rule.{function.name}({', '.join(passed)})"
                 return self._emit(call if expression.type is Type.VOID else f"{{r}} = {call}")
+            case ir.Apply(_, "?", (condition, if_true, if_false)):
+                return self._choice(condition, if_true, if_false)
+            case ir.Apply(_, "&&", (left, right)):
+                return self._choice(left, right, ir.Literal(Type.BOOL, False))
+            case ir.Apply(_, "||", (left, right)):
+                return self._choice(left, ir.Literal(Type.BOOL, True), right)
+            case ir.Apply(Type.INT, "negate", (number,)):
+                return self._value(ir.Apply(Type.INT, "-", (ZERO, number)))
             case ir.Apply(_, operation, arguments):
                 return self._emit(self._instructions(operation, expression), *map(self._value, arguments), T=kind)
         raise NotImplementedError(expression)
+
+    def _choice(self, condition: ir.Expression, if_true: ir.Expression, if_false: ir.Expression) -> str:
+        """As in Python and C, the other side is not evaluated."""
+        chosen = ir.Variable(if_true.type, "chosen")
+        self._branch(ir.If(condition, [ir.Assign(chosen, if_true)], [ir.Assign(chosen, if_false)]))
+        return self._value(chosen)
 
     def _instructions(self, operation: str, expression: ir.Apply) -> str:
         if operation in _PRIMITIVES:

@@ -1,37 +1,40 @@
-"""Collect the calls, buffers and constants of a program."""
+"""Collect the steps of a plan, and run the passes that make an entry point of them."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-
-import numpy as np
-from numpy.typing import ArrayLike
+from dataclasses import replace
+from typing import Concatenate, ParamSpec, cast
 
 from edgemp.compiler.instruction_sets import InstructionSet
 from edgemp.compiler.language import ir, operators
-from edgemp.compiler.language.ir import Expression, Type
-from edgemp.compiler.language.translate import Rule, Translator
-from edgemp.compiler.plan import memory
+from edgemp.compiler.language.check import check
+from edgemp.compiler.language.ir import Type
+from edgemp.compiler.language.translate import Rule
+from edgemp.compiler.plan.fuse import extent, fuse
+from edgemp.compiler.plan.lower import STATUS, Lowering
+from edgemp.compiler.plan.memory import allocate
+from edgemp.compiler.plan.products import tile
+from edgemp.compiler.plan.prune import prune
+from edgemp.compiler.plan.steps import Branch, Call, Map, Matrix, Place, Product, Repeat, Step, Sum
+from edgemp.compiler.plan.storage import Storage
 from edgemp.graph.layers import Activation, Node
 from edgemp.rules import language, vectors
 
-STATUS = ir.Variable(Type.INT, "status")
+P = ParamSpec("P")
 
 
-class Builder:
+class PlanBuilder(Storage):
     """Entry points are built one after another, and share their rules and constants."""
 
     def __init__(self, instruction_set: InstructionSet) -> None:
-        self.instruction_set = instruction_set
-        self._translator = Translator(instruction_set.lanes)
-        self._statements: list[ir.Statement] = []
-        self._constants: dict[str, list[ir.Constant]] = {}
-        self._buffer_names = ir.Names()
+        super().__init__(instruction_set)
+        self.plans: dict[str, list[Step]] = {}
+        """Each finished entry point's steps, after the passes."""
+        self._steps: list[Step] = []
+        self._lowering = Lowering(instruction_set.lanes)
         self._labels: dict[Node, str] = {}
         self._label_counts: Counter[str] = Counter()
-
-    def stride(self, node: Node) -> int:
-        return self.instruction_set.padded(node.width)
 
     def label(self, node: Node) -> str:
         """A name such as dense2, which owes nothing to the user's text."""
@@ -41,84 +44,117 @@ class Builder:
             self._labels[node] = f"{kind}{self._label_counts[kind]}"
         return self._labels[node]
 
-    def buffer(self, name: str, size: int, *, cleared: bool = False) -> ir.Buffer:
-        buffer = ir.Buffer(Type.OUT, self._buffer_names.unique(name), self.instruction_set.padded(size))
-        if cleared:
-            self.call(vectors.clear, buffer.size, buffer)
+    @contextmanager
+    def at(self, node: Node) -> Iterator[None]:
+        """Name new buffers after `node`."""
+        outer, self.owner = self.owner, self.label(node)
+        yield
+        self.owner = outer
+
+    def parameter(self, node: Node, name: str) -> Place:
+        return self.constant(f"{self.label(node)}_{name}", node.arrays[name])
+
+    def zeros(self, role: str, width: int, rows: int = 1) -> Place:
+        buffer = self.buffer(role, width, rows)
+        self.call(vectors.clear, buffer.size, buffer)
         return buffer
 
-    def rows(self, node: Node, what: str, rows: int = 1, *, cleared: bool = False) -> ir.Buffer:
-        """A buffer of padded rows, each as wide as `node`."""
-        return self.buffer(f"{self.label(node)}_{what}", rows * self.stride(node), cleared=cleared)
+    def call(self, rule: Callable[P, None], *arguments: P.args, **keywords: P.kwargs) -> None:
+        self._steps.append(Call.of(rule, *arguments, **keywords))
 
-    def constant(self, name: str, values: ArrayLike, *, pad: bool = True) -> ir.Constant:
-        """Values with their last axis padded. The same name and values give the same constant."""
-        array = np.asarray(values, np.float32)
-        if pad:
-            array = self.padded(array)
-        namesakes = self._constants.setdefault(name, [])
-        for other in namesakes:
-            if np.array_equal(other.values, array.ravel()):
-                return other
-        namesakes.append(ir.Constant(Type.IN, f"{name}_{len(namesakes) + 1}" if namesakes else name, array.ravel()))
-        return namesakes[-1]
-
-    def padded(self, array: np.ndarray) -> np.ndarray:
-        width = array.shape[-1]
-        padded = np.zeros((*array.shape[:-1], self.instruction_set.padded(width)), np.float32)
-        padded[..., :width] = array
-        return padded
-
-    def call(self, rule: Rule, *arguments: object) -> None:
-        self._statements.append(ir.Do(self._translator.call(rule, *arguments)))
-
-    def check(self, rule: Rule, *arguments: object) -> None:
+    def check(self, rule: Callable[Concatenate[int, P], int], *arguments: P.args, **keywords: P.kwargs) -> None:
         """Call a rule that takes the status first, and returns it."""
-        self._statements.append(ir.Assign(STATUS, self._translator.call(rule, STATUS, *arguments)))
+        self._steps.append(replace(Call.of(rule, cast(int, STATUS), *arguments, **keywords), sets_status=True))
+
+    def map(self, role: str, rule: Rule, *operands: object) -> Place:
+        """Apply a rule on `Lanes` to each unit. Operands are places, numbers, None and the rule's `Const` arguments."""
+        return self.map_several([role], rule, *operands)[0]
+
+    def map_several(self, roles: list[str], rule: Rule, *operands: object) -> list[Place]:
+        step = Map(rule, operands, [])
+        shape = extent(step)
+        results = [replace(self.buffer(role, shape.width, shape.rows), is_column=shape.is_column) for role in roles]
+        self._steps.append(replace(step, writes=results))
+        return results
+
+    def sum(self, role: str, rule: Rule, *operands: object) -> Place:
+        """A column of each row's total of sums = rule(sums, *operands). The rule must add nothing for the padding."""
+        column = replace(self.buffer(role, extent(Map(rule, operands, [])).rows), is_column=True)
+        self._steps.append(Sum(rule, operands, column, adds=False))
+        return column
+
+    def add_sum(self, totals: Place, rule: Rule, *operands: object) -> None:
+        """The same, added to a vector that has a value for each row."""
+        self._steps.append(Sum(rule, operands, replace(totals, is_column=True), adds=True))
+
+    def product(self, role: str, matrix: Matrix, x: Place, *, backward: bool = False) -> Place:
+        return self.products((role, role), matrix, x, None, backward=backward)[0]
+
+    def products(
+        self,
+        roles: tuple[str, str],
+        matrix: Matrix,
+        x: Place,
+        x2: Place | None,
+        *,
+        backward: bool = False,
+        odds: float | None = None,
+    ) -> tuple[Place, Place | None]:
+        """`x` through the weights, and `x2` through their squares."""
+        width = matrix.weight.shape[backward]
+        y, y2 = self.buffer(roles[0], width, x.rows), x2 and self.buffer(roles[1], width, x.rows)
+        # Several rows do better to share the squared weights than to share their products.
+        self._steps.append(Product(matrix, backward, x, y, x2, y2, odds if x.rows == 1 else None))
+        return y, y2
 
     @contextmanager
-    def repeat(self, name: str, stop: int, step: int = 1) -> Iterator[Expression]:
+    def repeat(self, name: str, stop: int, step: int = 1) -> Iterator[int]:
+        """Yields the counter, which rules and places take wherever they take a whole number."""
         if stop <= step:
-            yield ir.Literal(Type.INT, 0)
+            yield 0
             return
-        counter = ir.Variable(Type.INT, name)
-        loop = ir.For(counter, ir.Literal(Type.INT, 0), ir.Literal(Type.INT, stop), step, [])
+        loop = Repeat(ir.Variable(Type.INT, name), stop, step, [])
         with self._inside(loop, loop.body):
-            yield counter
+            yield cast(int, loop.counter)
 
-    def when(self, rule: Rule, *arguments: object) -> AbstractContextManager[None]:
-        return self._branch(self._translator.call(rule, *arguments))
+    def when(self, rule: Callable[P, bool], *arguments: P.args, **keywords: P.kwargs) -> AbstractContextManager[None]:
+        return self._branch(Call.of(rule, *arguments, **keywords))
 
-    def when_given(self, pointer: Expression | None) -> AbstractContextManager[None]:
-        """The block runs unless the caller passed NULL for `pointer`. Without a pointer it always runs."""
-        return self._branch(ir.Apply(Type.BOOL, "given", (pointer,))) if pointer else nullcontext()
+    def when_given(self, array: Place | None) -> AbstractContextManager[None]:
+        """The block runs unless the caller passed NULL for `array`. Without an array it always runs."""
+        return self._branch(array) if array else nullcontext()
 
     def otherwise(self) -> AbstractContextManager[None]:
-        branch = self._statements.pop()
-        assert isinstance(branch, ir.If)
+        branch = self._steps.pop()
+        assert isinstance(branch, Branch)
         return self._inside(branch, branch.otherwise)
 
-    def entry_point(self, name: str, parameters: list[ir.Variable]) -> ir.Function:
-        """Everything since the last entry point, as a function that returns the status."""
-        body = [ir.Declare(STATUS, ir.Literal(Type.INT, 0)), *self._statements]
+    def entry_point(self, name: str, arrays: list[Place]) -> ir.Function:
+        """Everything since the last entry point, as a function of the caller's `arrays` that returns the status."""
+        steps = self.plans[name] = fuse(tile(prune(self._steps), self))
+        self._steps, self._buffer_names = [], ir.Names()
+        body = [ir.Declare(STATUS, operators.ZERO), *self._lowering.statements(steps)]
         if self.instruction_set.x86:
-            mode = ir.Variable(Type.INT, "float_mode")
-            body.insert(0, ir.Declare(mode, self._translator.call(language.flush_denormals)))
-            body.append(ir.Do(self._translator.call(language.restore_denormals, mode)))
-        self._statements, self._buffer_names = [], ir.Names()
-        return ir.Function(name, "", parameters, body, [STATUS], memory.allocate(body))
+            mode, translator = ir.Variable(Type.INT, "float_mode"), self._lowering.translator
+            body.insert(0, ir.Declare(mode, translator.call(language.flush_denormals)))
+            body.append(ir.Do(translator.call(language.restore_denormals, mode)))
+        parameters = [cast(ir.Variable, array.memory) for array in arrays]
+        entry = ir.Function(name, "", parameters, body, [STATUS], allocate(steps))
+        check(entry, self.instruction_set.lanes)
+        return entry
 
-    def _branch(self, condition: Expression) -> AbstractContextManager[None]:
-        branch = ir.If(condition, [], [])
+    def _branch(self, condition: Call | Place) -> AbstractContextManager[None]:
+        branch = Branch(condition, [], [])
         return self._inside(branch, branch.body)
 
     @contextmanager
-    def _inside(self, statement: ir.Statement, body: list[ir.Statement]) -> Iterator[None]:
-        outer, self._statements = self._statements, body
+    def _inside(self, step: Step, body: list[Step]) -> Iterator[None]:
+        outer, self._steps = self._steps, body
         yield
-        self._statements = outer
-        outer.append(statement)
+        self._steps = outer
+        outer.append(step)
 
 
-def row(pointer: Expression, index: object, stride: int) -> Expression:
-    return operators.offset(pointer, operators.binary("*", index, stride))
+def callers_array(name: str, kind: Type, width: int, rows: int = 1) -> Place:
+    """A parameter of an entry point. Its rows are not padded."""
+    return Place(ir.Parameter(kind, name, rows * width, name), width, width, rows)

@@ -1,157 +1,169 @@
 """Plan a program's entry points: read the inputs, estimate, calibrate, and deliver with a status."""
 
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
 from edgemp.bundle import Bundle
 from edgemp.compiler.instruction_sets import InstructionSet
 from edgemp.compiler.language import ir
-from edgemp.compiler.language.ir import Expression, Type
-from edgemp.compiler.language.operators import offset
+from edgemp.compiler.language.ir import Type
 from edgemp.compiler.plan import moments, monte_carlo
-from edgemp.compiler.plan.builder import STATUS, Builder, row
-from edgemp.compiler.plan.forward import Forward, Signal
-from edgemp.compiler.plan.request import Estimate, Request, SensorNoise, new_spread
+from edgemp.compiler.plan.builder import PlanBuilder, callers_array
+from edgemp.compiler.plan.lower import STATUS
+from edgemp.compiler.plan.request import Estimate, Request, SensorNoise, Spread
+from edgemp.compiler.plan.signals import Signal
+from edgemp.compiler.plan.steps import Place
+from edgemp.compiler.plan.sweeps import Sweep
 from edgemp.graph import structure
 from edgemp.graph.fold import fold_scalings
 from edgemp.graph.layers import Dropout
-from edgemp.methods import Method
+from edgemp.methods import Method, Traits
 from edgemp.rules import boundary, calibration
-
-X = ir.Variable(Type.IN, "x")
-INPUT_VARIANCE = ir.Variable(Type.IN, "input_variance")
-INPUT_COVARIANCE = ir.Variable(Type.IN, "input_covariance")
-MEAN = ir.Variable(Type.OUT, "mean")
-VARIANCE = ir.Variable(Type.OUT, "variance")
-COVARIANCE = ir.Variable(Type.OUT, "covariance")
-JACOBIAN = ir.Variable(Type.OUT, "jacobian")
 
 
 class Planner:
     def __init__(self, bundle: Bundle, method: Method, instruction_set: InstructionSet) -> None:
-        self._bundle, self._method, self._builder = bundle, method, Builder(instruction_set)
-        self._plain = method.name == "plain"
-        self._calibration = None if self._plain else bundle.calibration
-        self._frozen_noise = None if self._plain else bundle.input_variance
+        self.builder = PlanBuilder(instruction_set)
+        self._method, self._inputs, self._outputs = method, bundle.inputs, bundle.outputs
+        self._uncertain = method.traits.uncertain
+        self._calibration = bundle.calibration if self._uncertain else None
+        self._frozen_noise = bundle.input_variance if self._uncertain else None
         network, self._heads = structure.split_softmax(bundle.network)
-        if self._plain:
+        if not self._uncertain:
             network = structure.without_dropout(network)
         self._network = fold_scalings(structure.dropout_after_activations(network))
         self._has_dropout = bool(network.every(Dropout))
         for node in self._network.nodes:
-            self._builder.label(node)
+            self.builder.label(node)
 
     def predict(self) -> ir.Function:
-        x = self._read_inputs()
-        variance = None if self._frozen_noise is None else self._builder.constant("sensor_variance", self._frozen_noise)
-        self._respond(Request(x, SensorNoise(variance) if variance else None), VARIANCE)
-        return self._builder.entry_point("predict", [X, MEAN, VARIANCE])
+        x, mean, variance = self._vectors()
+        noise = self._sensor_variance()
+        self._respond(Request(self._read_inputs(x), SensorNoise(noise) if noise else None), mean, variance)
+        return self.builder.entry_point("predict", [x, mean, variance])
 
     def linearize(self, *, takes_variance: bool = False) -> ir.Function:
         """`takes_variance` adds a parameter for independent noise, which is cheaper than a matrix."""
-        x = self._read_inputs()
-        noise = None if self._plain else self._read_noise(takes_variance)
-        self._respond(Request(x, noise, full=True, jacobian=True, jacobian_if=JACOBIAN), COVARIANCE)
-        inputs = [X, INPUT_VARIANCE, INPUT_COVARIANCE] if takes_variance else [X, INPUT_COVARIANCE]
-        return self._builder.entry_point("linearize", [*inputs, MEAN, COVARIANCE, JACOBIAN])
+        builder, d, k = self.builder, self._inputs, self._outputs
+        x, mean, _ = self._vectors()
+        variance_in = callers_array("input_variance", Type.IN, d) if takes_variance else None
+        covariance_in = callers_array("input_covariance", Type.IN, d, d)
+        covariance, jacobian = callers_array("covariance", Type.OUT, k, k), callers_array("jacobian", Type.OUT, d, k)
+        inputs = self._read_inputs(x)
+        noise = self._read_noise(variance_in, covariance_in) if self._uncertain else None
+        request = Request(inputs, noise, full=True, jacobian=True, jacobian_if=jacobian)
+        slopes = self._respond(request, mean, covariance).jacobian
+        assert slopes
+        with builder.when_given(jacobian):
+            builder.call(boundary.deliver_jacobian, cast(int, STATUS), k, d, slopes.stride, slopes, jacobian)
+        return builder.entry_point(
+            "linearize", [*filter(None, [x, variance_in, covariance_in]), mean, covariance, jacobian]
+        )
 
     def predict_block(self) -> ir.Function | None:
         """`predict` for `batch_rows` rows that share weight loads, if the forward sweep is all it takes.
 
         Its results count only if the status, which covers all the rows, is 0.
         """
-        builder, network, name = self._builder, self._network, self._method.name
-        forward_only = name in ("plain", "diagonal") or (name != "mc" and moments.diagonal_is_exact(network, False))
-        if not forward_only or self._heads or self._frozen_noise is not None or not (self._plain or self._has_dropout):
+        builder, network, traits = self.builder, self._network, self._method.traits
+        forward_only = not traits.sampled and (not traits.correlated or moments.diagonal_is_exact(network, False))
+        if (
+            not forward_only
+            or self._heads
+            or self._frozen_noise is not None
+            or (self._uncertain and not self._has_dropout)
+        ):
             return None
-        rows, outputs, stride = builder.instruction_set.batch_rows, network.output.width, builder.stride(network.output)
-        forward = Forward(builder, {network.input: Signal(self._read_inputs(rows))}, rows)
-        forward.run(network.nodes)
-        result = forward.signals[network.output]
-        variances = result.variance or builder.rows(network.output, "variance", rows, cleared=True)
-        with builder.repeat("row", rows) as index:
-            estimate = Estimate(row(result.mean, index, stride), row(variances, index, stride))
-            self._calibrate(estimate, full=False)
-            targets = row(MEAN, index, outputs), row(VARIANCE, index, outputs)
-            builder.check(boundary.deliver, outputs, False, estimate.mean, estimate.spread, *targets)
-        return builder.entry_point("predict_block", [X, MEAN, VARIANCE])
+        x, mean, variance = self._vectors(builder.instruction_set.batch_rows)
+        sweep = Sweep(builder, {network.input: Signal(self._read_inputs(x))})
+        sweep.forward(network.nodes)
+        result = sweep.signals[network.output]
+        variances = result.variance or builder.zeros("variances", self._outputs, x.rows)
+        with builder.repeat("row", x.rows) as row:
+            estimate = Estimate(result.mean.row(row), Spread(variances.row(row), self._outputs, full=False))
+            self._calibrate(estimate)
+            self._deliver(estimate, mean.row(row), variance.row(row))
+        return builder.entry_point("predict_block", [x, mean, variance])
 
-    def _read_inputs(self, rows: int = 1) -> Expression:
-        builder, node = self._builder, self._network.input
-        inputs, stride = builder.rows(node, "mean", rows), builder.stride(node)
-        with builder.repeat("row", rows) as index:
-            x = row(X, index, node.width)
-            builder.check(boundary.read_inputs, node.width, stride, x, row(inputs, index, stride))
+    def _vectors(self, rows: int = 1) -> tuple[Place, Place, Place]:
+        mean, variance = (callers_array(name, Type.OUT, self._outputs, rows) for name in ("mean", "variance"))
+        return callers_array("x", Type.IN, self._inputs, rows), mean, variance
+
+    def _read_inputs(self, x: Place) -> Place:
+        builder, inputs = self.builder, self.builder.buffer("inputs", x.width, x.rows)
+        with builder.repeat("row", x.rows) as row:
+            builder.check(boundary.read_inputs, x.width, inputs.stride, x.row(row), inputs.row(row))
             if self._calibration:
                 low = builder.constant("input_low", self._calibration.input_low)
                 high = builder.constant("input_high", self._calibration.input_high)
-                builder.check(calibration.guard_inputs, node.width, low, high, x)
+                builder.check(calibration.guard_inputs, x.width, low, high, x.row(row))
         return inputs
 
-    def _read_noise(self, takes_variance: bool) -> SensorNoise:
-        builder, node = self._builder, self._network.input
-        variance = builder.rows(node, "variance", cleared=True)
-        if self._frozen_noise is not None:
-            frozen = builder.constant("sensor_variance", self._frozen_noise)
-            builder.check(boundary.read_noise, node.width, frozen, 1, variance)
-        if takes_variance:
-            with builder.when_given(INPUT_VARIANCE):
-                builder.check(boundary.read_noise, node.width, INPUT_VARIANCE, 1, variance)
-        with builder.when_given(INPUT_COVARIANCE):
-            builder.check(boundary.check_finite, node.width**2, INPUT_COVARIANCE)
-            builder.check(boundary.read_noise, node.width, INPUT_COVARIANCE, node.width + 1, variance)
-        return SensorNoise(variance, INPUT_COVARIANCE)
+    def _sensor_variance(self) -> Place | None:
+        return None if self._frozen_noise is None else self.builder.constant("sensor_variance", self._frozen_noise)
 
-    def _respond(self, request: Request, spread: Expression) -> None:
-        builder, inputs, outputs = self._builder, self._network.input, self._network.output.width
-        if not (self._plain or self._has_dropout or self._calibration):
-            builder.check(boundary.require_noise, inputs.width, request.noise.variance if request.noise else None)
+    def _read_noise(self, given_variance: Place | None, given_covariance: Place) -> SensorNoise:
+        builder, d = self.builder, self._inputs
+        variance = builder.zeros("noise", d)
+        if frozen := self._sensor_variance():
+            builder.check(boundary.read_noise, d, frozen, 1, variance)
+        if given_variance:
+            with builder.when_given(given_variance):
+                builder.check(boundary.read_noise, d, given_variance, 1, variance)
+        with builder.when_given(given_covariance):
+            builder.check(boundary.check_finite, d**2, given_covariance)
+            builder.check(boundary.read_noise, d, given_covariance, d + 1, variance)
+        return SensorNoise(variance, given_covariance)
+
+    def _respond(self, request: Request, mean: Place, spread: Place) -> Estimate:
+        if self._uncertain and not (self._has_dropout or self._calibration):
+            self.builder.check(boundary.require_noise, self._inputs, request.noise.variance if request.noise else None)
         if self._calibration and request.noise:
             estimate = self._calibrated_with_noise(request, request.noise)
         else:
             estimate = self._estimate(request)
-            self._calibrate(estimate, request.full)
-        builder.check(boundary.deliver, outputs, request.full, estimate.mean, estimate.spread, MEAN, spread)
-        if spread is COVARIANCE:
-            with builder.when_given(JACOBIAN):
-                sizes = outputs, inputs.width, builder.stride(inputs)
-                builder.call(boundary.deliver_jacobian, STATUS, *sizes, estimate.jacobian, JACOBIAN)
+            self._calibrate(estimate)
+        self._deliver(estimate, mean, spread)
+        return estimate
+
+    def _deliver(self, estimate: Estimate, mean: Place, spread: Place) -> None:
+        found = estimate.spread
+        self.builder.check(boundary.deliver, found.outputs, found.full, estimate.mean, found.values, mean, spread)
 
     def _estimate(self, request: Request) -> Estimate:
-        builder, network, heads, name = self._builder, self._network, self._heads, self._method.name
-        if name != "mc" or not (self._has_dropout or request.noise):
-            return moments.estimate(builder, network, heads, name, request)
+        builder, network, heads, traits = self.builder, self._network, self._heads, self._method.traits
+        if not traits.sampled or not (self._has_dropout or request.noise):
+            return moments.estimate(builder, network, heads, traits, request)
         estimate = monte_carlo.sample(builder, network, heads, self._method, request)
-        if not request.jacobian:
-            return estimate
         with builder.when_given(request.jacobian_if):
-            swept = moments.estimate(builder, network, heads, "diagonal", replace(request, jacobian_if=None))
+            swept = moments.estimate(builder, network, heads, Traits(), replace(request, jacobian_if=None))
         return replace(estimate, jacobian=swept.jacobian)
 
     def _calibrated_with_noise(self, request: Request, noise: SensorNoise) -> Estimate:
         """Only dropout's share is scaled, so a second estimate, without the noise, tells the two apart."""
-        builder, network, outputs, full = self._builder, self._network, self._network.output.width, request.full
+        builder, outputs, full = self.builder, self._outputs, request.full
         estimate = self._estimate(replace(request, jacobian=True, jacobian_if=None))
-        sensors = new_spread(builder, network, full)
-        with builder.when(boundary.any_noise, network.input.width, noise.variance):
-            quiet = self._estimate(Request(request.x, full=full))
+        sensors = Spread.zeros(builder, outputs, full)
+        with builder.when(boundary.any_noise, self._inputs, noise.variance):
+            quiet = self._estimate(Request(request.x, full=full)).spread
             assert estimate.jacobian is not None
-            noise.add_to(builder, network, estimate.jacobian, full, sensors)
-            builder.call(calibration.separate_sensors, outputs, full, quiet.spread, estimate.spread, sensors)
-        self._calibrate(estimate, full, sensors)
+            noise.add_to(builder, estimate.jacobian, sensors)
+            builder.call(
+                calibration.separate_sensors, outputs, full, quiet.values, estimate.spread.values, sensors.values
+            )
+        self._calibrate(estimate, sensors.values)
         return estimate
 
-    def _calibrate(self, estimate: Estimate, full: bool, sensors: Expression | None = None) -> None:
+    def _calibrate(self, estimate: Estimate, sensors: Place | None = None) -> None:
         if self._calibration is None:
             return
-        builder, fit, outputs = self._builder, self._calibration.fits[self._method.name], self._network.output.width
+        builder, fit, spread = self.builder, self._calibration.fit_for(self._method.name), estimate.spread
         scales = builder.constant("std_scale", np.sqrt(fit.variance_scale))
         noise = builder.constant("noise_variance", fit.noise_variance)
-        step = outputs + 1 if full else 1
-        builder.call(calibration.calibrate, outputs, full, scales, noise, sensors, estimate.spread)
+        builder.call(calibration.calibrate, spread.outputs, spread.full, scales, noise, sensors, spread.values)
         for output, head in self._calibration.variance_heads:
-            ends = offset(estimate.mean, head), offset(estimate.spread, output * step)
-            builder.call(calibration.add_variance_head, *ends)
+            builder.call(calibration.add_variance_head, estimate.mean + head, spread.values + output * spread.step)
         limits = builder.constant("variance_limit", fit.variance_limit)
-        builder.check(calibration.guard_variances, outputs, limits, step, estimate.spread)
+        builder.check(calibration.guard_variances, spread.outputs, limits, spread.step, spread.values)

@@ -3,11 +3,12 @@
 from itertools import count
 
 from edgemp.compiler.language import ir
+from edgemp.compiler.plan.steps import Branch, Call, Repeat, Step
 
 
-def allocate(body: list[ir.Statement]) -> dict[ir.Buffer, int]:
+def allocate(steps: list[Step]) -> dict[ir.Buffer, int]:
     """Each buffer's offset: the lowest that is free for its whole life, with the largest buffers placed first."""
-    lives = _lives(body)
+    lives = _lives(steps)
     offsets: dict[ir.Buffer, int] = {}
     for buffer in sorted(lives, key=lambda buffer: -buffer.size):
         first, last = lives[buffer]
@@ -26,26 +27,27 @@ def workspace_size(entries: list[ir.Function]) -> int:
     return max(offset + buffer.size for entry in entries for buffer, offset in entry.offsets.items())
 
 
-def _lives(body: list[ir.Statement]) -> dict[ir.Buffer, tuple[int, int]]:
+def _lives(steps: list[Step]) -> dict[ir.Buffer, tuple[int, int]]:
     """The first and last step at which each buffer matters."""
     lives: dict[ir.Buffer, tuple[int, int]] = {}
     loops: list[tuple[int, int]] = []
     clock = count()
 
-    def visit(statements: list[ir.Statement]) -> None:
-        for statement in statements:
+    def visit(steps: list[Step]) -> None:
+        for step in steps:
             now = next(clock)
-            if isinstance(statement, ir.For):
-                visit(statement.body)
+            if isinstance(step, Repeat):
+                visit(step.body)
                 loops.append((now, next(clock)))
-            elif isinstance(statement, ir.If):
-                visit([ir.Do(statement.condition), *statement.body, *statement.otherwise])
+            elif isinstance(step, Branch):
+                visit([step.condition] if isinstance(step.condition, Call) else [])
+                visit(step.body + step.otherwise)
             else:
-                for part in ir.walk(statement):
-                    if isinstance(part, ir.Buffer):
-                        lives[part] = lives.get(part, (now, now))[0], now
+                for place in step.reads + step.writes:
+                    if isinstance(buffer := place.memory, ir.Buffer):
+                        lives[buffer] = lives.get(buffer, (now, now))[0], now
 
-    visit(body)
+    visit(steps)
     for start, end in loops:  # what enters or leaves a loop must survive all of its rounds
         for buffer, (first, last) in lives.items():
             if (start < first < end) != (start < last < end):

@@ -1,13 +1,11 @@
-"""Plan a dense layer's matrix products: the shape of the register tiles, and the layout of the weights."""
+"""Turn each matrix product into calls of the one rule: choose its register tiles, and lay out its weights."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
 from functools import cache
 
 from edgemp.compiler.instruction_sets import CACHE_LINE, InstructionSet
-from edgemp.compiler.language.ir import Constant, Expression
-from edgemp.compiler.language.operators import offset
-from edgemp.compiler.plan.builder import Builder
-from edgemp.graph.layers import Dense
+from edgemp.compiler.plan.steps import Call, Matrix, Place, Product, Step, inside
+from edgemp.compiler.plan.storage import Storage
 from edgemp.rules import dense as rules
 from edgemp.rules import vectors
 
@@ -18,36 +16,37 @@ _PREFETCHED_WEIGHTS = 2**15  # layers this large come from beyond the first cach
 _PREFETCH_DISTANCE = 512
 
 
-@dataclass(frozen=True)
-class Pair:
-    """Rows that go through the weights, and perhaps rows that go through the squared weights."""
+def tile(steps: list[Step], storage: Storage) -> list[Step]:
+    tiled: list[Step] = []
+    for step in steps:
+        tiled += (
+            _calls(step, storage) if isinstance(step, Product) else [inside(step, lambda body: tile(body, storage))]
+        )
+    return tiled
 
-    first: Expression
-    second: Expression | None = None
-    odds: float | None = None
-    """If the second rows are known to be this multiple of the first's squares."""
+
+def weight_rows(storage: Storage, matrix: Matrix) -> Place:
+    """The weights, one padded row for each of the matrix's outputs."""
+    return storage.constant(f"{matrix.name}_weights", matrix.weight, layout="rows")
 
 
-def multiply(builder: Builder, layer: Dense, rows: int, x: Pair, y: Pair, *, backward: bool = False) -> None:
-    """Forward, y = x @ W.T + b. Backward, y = x @ W."""
-    isa = builder.instruction_set
-    outputs, inputs = layer.weight.T.shape if backward else layer.weight.shape
-    dot = _uses_dot(isa, layer, backward)
-    x_stride, y_stride = isa.padded(inputs), isa.padded(outputs)
-    steps, columns = (x_stride // isa.lanes, outputs) if dot else (inputs, y_stride // isa.lanes)
-    if dot and outputs < y_stride:
-        for target in filter(None, (y.first, y.second)):
-            builder.call(vectors.clear, rows * y_stride, target)
-    bias = builder.constant(f"{builder.label(layer)}_bias", layer.bias) if not backward and layer.bias.any() else None
-    streams_from_far = isa.x86 and layer.weight.size >= _PREFETCHED_WEIGHTS
-    tile_rows, tile_columns = _best_tile(isa, dot, rows, columns, 1 if x.second is None else 2)
+def _calls(product: Product, storage: Storage) -> Iterator[Call]:
+    isa, matrix, x, y = storage.instruction_set, product.matrix, product.x, product.y
+    dot = _uses_dot(isa, matrix, product.backward)
+    steps, columns = (x.stride // isa.lanes, y.width) if dot else (x.width, y.stride // isa.lanes)
+    if dot and y.width < y.stride:
+        yield from (Call.of(vectors.clear, target.size, target) for target in product.writes)
+    bias = None if product.backward or matrix.bias is None else storage.constant(f"{matrix.name}_bias", matrix.bias)
+    streams_from_far = isa.x86 and matrix.weight.size >= _PREFETCHED_WEIGHTS
+    x2 = product.x2 if product.odds is None else None
+    tile_rows, tile_columns = _best_tile(isa, dot, x.rows, columns, len(product.writes))
     for first_column, width, panels in _runs(columns, tile_columns):
         weights, (panel_stride, step_stride, column_stride) = _weights(
-            builder, layer, backward, dot, first_column, width, panels
+            storage, product, dot, first_column, width, panels
         )
         lines = range(_PREFETCH_DISTANCE, _PREFETCH_DISTANCE + step_stride, CACHE_LINE)
         start = first_column * (1 if dot else isa.lanes)
-        for first_row, height, groups in _runs(rows, tile_rows):
+        for first_row, height, groups in _runs(x.rows, tile_rows):
             tiling = rules.Tiling(
                 rows=height,
                 columns=width,
@@ -58,46 +57,50 @@ def multiply(builder: Builder, layer: Dense, rows: int, x: Pair, y: Pair, *, bac
                 panel_stride=panel_stride,
                 step_stride=step_stride,
                 column_stride=column_stride,
-                x_stride=x_stride,
-                y_stride=y_stride,
+                x_stride=x.stride,
+                y_stride=y.stride,
                 burst=_bursts(isa, dot, width),
-                odds=x.odds if rows == 1 else None,  # several rows do better to share the squared weights
+                odds=product.odds,
                 prefetches=tuple(lines) if streams_from_far else (),
-                label=f"{inputs}_to_{outputs}",
+                label=f"{x.width}_to_{y.width}",
             )
-            x_at, y_at = first_row * x_stride, first_row * y_stride + start
-            first = offset(x.first, x_at), offset(y.first, y_at)
-            second = x.second and offset(x.second, x_at), y.second and offset(y.second, y_at)
-            builder.call(rules.multiply, tiling, weights, bias and offset(bias, start), *first, *second)
+            yield Call.of(
+                rules.multiply,
+                tiling,
+                weights,
+                bias and bias + start,
+                x=x.row(first_row),
+                y=y.row(first_row) + start,
+                x2=x2 and x2.row(first_row),
+                y2=product.y2 and product.y2.row(first_row) + start,
+            )
 
 
-def weight_rows(builder: Builder, layer: Dense) -> Constant:
-    """The weights, one padded row for each of the layer's outputs."""
-    return builder.constant(f"{builder.label(layer)}_weights", layer.weight)
-
-
-def _uses_dot(isa: InstructionSet, layer: Dense, backward: bool) -> bool:
+def _uses_dot(isa: InstructionSet, matrix: Matrix, backward: bool) -> bool:
     """A few outputs would leave lanes or registers idle. With one copy of the weights, backward is the reverse."""
     if isa.microcontroller and backward:
-        return not _uses_dot(isa, layer, backward=False)
-    outputs, inputs = layer.weight.T.shape if backward else layer.weight.shape
+        return not _uses_dot(isa, matrix, backward=False)
+    outputs, inputs = matrix.weight.T.shape if backward else matrix.weight.shape
     return bool(outputs < max(2 * isa.lanes, 8) and inputs >= max(2 * outputs, isa.lanes))
 
 
 def _weights(
-    builder: Builder, layer: Dense, backward: bool, dot: bool, first: int, width: int, panels: int
-) -> tuple[Expression, tuple[int, int, int]]:
+    storage: Storage, product: Product, dot: bool, first: int, width: int, panels: int
+) -> tuple[Place, tuple[int, int, int]]:
     """Where a run of panels starts, and the strides between its panels, steps and columns."""
-    lanes, name = builder.instruction_set.lanes, f"{builder.label(layer)}_weights"
-    matrix = builder.padded(layer.weight if dot != backward else layer.weight.T)
-    if builder.instruction_set.microcontroller:
-        step, column = (lanes, matrix.shape[1]) if dot else (matrix.shape[1], lanes)
-        return offset(builder.constant(name, matrix), first * column), (width * column, step, column)
+    lanes, name = storage.instruction_set.lanes, f"{product.matrix.name}_weights"
+    layout, weight = (
+        ("rows", product.matrix.weight) if dot != product.backward else ("columns", product.matrix.weight.T)
+    )
+    if storage.instruction_set.microcontroller:
+        whole = storage.constant(name, weight, layout=layout)
+        step, column = (lanes, whole.stride) if dot else (whole.stride, lanes)
+        return whole + first * column, (width * column, step, column)
     # With a cache, each panel is laid out in the order in which it is read.
-    vectors = matrix.reshape(len(matrix), -1, lanes)
+    vectors = storage.padded(weight).reshape(len(weight), -1, lanes)
     by_column = (vectors if dot else vectors.swapaxes(0, 1))[first : first + panels * width]
     packed = by_column.reshape(panels, width, -1, lanes).swapaxes(1, 2)
-    return builder.constant(name, packed), (packed[0].size, width * lanes, lanes)
+    return storage.constant(name, packed, layout=(layout, dot, first, width)), (packed[0].size, width * lanes, lanes)
 
 
 def _runs(count: int, tile: int) -> list[tuple[int, int, int]]:

@@ -3,20 +3,46 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from edgemp.compiler.language.ir import Expression
-from edgemp.compiler.plan.builder import Builder
-from edgemp.graph.network import Network
-from edgemp.rules import backward
+from edgemp.compiler.plan.builder import PlanBuilder
+from edgemp.compiler.plan.steps import Place
+from edgemp.rules import covariance, units
+
+
+@dataclass(frozen=True)
+class Spread:
+    """The outputs' variances or, where it is `full`, their covariance matrix, whose rows are not padded."""
+
+    values: Place
+    outputs: int
+    full: bool
+
+    @classmethod
+    def zeros(cls, builder: PlanBuilder, outputs: int, full: bool) -> "Spread":
+        return cls(
+            builder.zeros("covariances" if full else "variances", outputs**2 if full else outputs), outputs, full
+        )
+
+    @property
+    def step(self) -> int:
+        """From one variance to the next."""
+        return self.outputs + 1 if self.full else 1
+
+    def gather(self, builder: PlanBuilder, slopes: Place, noise: Place) -> None:
+        """Add what independent noise in each unit does to the outputs."""
+        if self.full:
+            builder.call(covariance.gather_noise, self.outputs, slopes.stride, slopes, noise, self.values)
+        else:
+            builder.add_sum(self.values, units.add_noise, slopes, noise)
 
 
 @dataclass(frozen=True)
 class SensorNoise:
-    variance: Expression
-    covariance: Expression | None = None
+    variance: Place
+    covariance: Place | None = None
     """The caller's matrix, which may be NULL. If it is not, `variance` holds its diagonal."""
 
     def dispatch(
-        self, builder: Builder, correlated: Callable[[Expression], None], independent: Callable[[], None]
+        self, builder: PlanBuilder, correlated: Callable[[Place], None], independent: Callable[[], None]
     ) -> None:
         if self.covariance is None:
             independent()
@@ -26,41 +52,38 @@ class SensorNoise:
         with builder.otherwise():
             independent()
 
-    def add_to(self, builder: Builder, network: Network, jacobian: Expression, full: bool, spread: Expression) -> None:
+    def add_to(self, builder: PlanBuilder, jacobian: Place, spread: Spread) -> None:
         """spread += J S J.T"""
-        outputs, inputs, stride = network.output.width, network.input.width, builder.stride(network.input)
 
-        def correlated(covariance: Expression) -> None:
-            scratch = builder.rows(network.input, "scratch")
+        def correlated(matrix: Place) -> None:
             builder.call(
-                backward.gather_correlated_noise, outputs, inputs, stride, jacobian, covariance, scratch, spread
+                covariance.gather_correlated_noise,
+                outputs=spread.outputs,
+                width=jacobian.width,
+                stride=jacobian.stride,
+                slopes=jacobian,
+                noise=matrix,
+                scratch=builder.buffer("scratch", jacobian.width),
+                covariance=spread.values,
             )
 
-        def independent() -> None:
-            builder.call(backward.gather_noise, outputs, stride, jacobian, self.variance, full, spread)
-
-        self.dispatch(builder, correlated, independent)
+        self.dispatch(builder, correlated, lambda: spread.gather(builder, jacobian, self.variance))
 
 
 @dataclass(frozen=True)
 class Request:
-    x: Expression
+    x: Place
     noise: SensorNoise | None = None
     full: bool = False
-    """Whether the spread is a covariance matrix, not a vector of variances."""
+    """Whether the spread is to be a covariance matrix."""
     jacobian: bool = False
-    jacobian_if: Expression | None = None
-    """A pointer that is NULL when the Jacobian can be skipped after all."""
+    jacobian_if: Place | None = None
+    """The caller's array, which is NULL when the Jacobian can be skipped after all."""
 
 
 @dataclass(frozen=True)
 class Estimate:
-    mean: Expression
-    spread: Expression
-    jacobian: Expression | None = None
+    mean: Place
+    spread: Spread
+    jacobian: Place | None = None
     """Padded rows, one for each output."""
-
-
-def new_spread(builder: Builder, network: Network, full: bool) -> Expression:
-    outputs = network.output.width
-    return builder.buffer("covariances" if full else "variances", outputs**2 if full else outputs, cleared=True)

@@ -1,29 +1,31 @@
-"""What a plan costs, counted in calls and floats."""
+"""What a plan costs, counted in steps and floats."""
 
-import ast
-from pathlib import Path
+from dataclasses import replace
 
+import numpy as np
 import pytest
 
-from edgemp import rules
-from edgemp.compiler.c.header import render_header
 from edgemp.compiler.instruction_sets import INSTRUCTION_SETS
 from edgemp.compiler.language import ir
-from edgemp.compiler.language.translate import Translator
+from edgemp.compiler.plan import memory
 from edgemp.compiler.plan.entries import Planner
+from edgemp.compiler.plan.listing import listing
+from edgemp.compiler.plan.steps import Call, Fused, Repeat, actions
 from edgemp.graph.layers import Concat, Input
 from edgemp.methods import METHODS, Method
-from edgemp.rules.language import Lanes
-from tests.networks import Layers, activation, bundle_of, dropout, mlp
+from tests.networks import Layers, activation, bundle_of, dropout, every_layer, mlp
+from tests.snippets import ROOT
 
 
-def calls(statements):
-    parts = (part for statement in statements for part in ir.walk(statement))
-    return [part.function.name for part in parts if isinstance(part, ir.Call)]
+def plan(bundle, method, instruction_set="avx2"):
+    planner = Planner(bundle, Method(method), INSTRUCTION_SETS[instruction_set])
+    planner.predict()
+    return planner.builder.plans["predict"]
 
 
-def plan(bundle, method):
-    return Planner(bundle, Method(method), INSTRUCTION_SETS["avx2"]).predict().body
+def rules_in(steps):
+    parts = (part for action in actions(steps) for part in (action.parts if isinstance(action, Fused) else [action]))
+    return [part.rule.__name__ for part in parts]
 
 
 def two_heads():
@@ -33,46 +35,62 @@ def two_heads():
 
 @pytest.mark.parametrize("bundle", [mlp((13, 50, 1)), two_heads()])
 def test_skew_costs_no_more_where_diagonal_is_exact(bundle):
-    assert calls(plan(bundle, "skew")) == calls(plan(bundle, "diagonal"))
+    assert listing(plan(bundle, "skew")) == listing(plan(bundle, "diagonal"))
 
 
-def test_scalings_beside_a_dense_layer_are_folded_away():
+def test_a_scaling_after_a_dense_layer_is_folded_away():
     layers = Layers()
-    hidden = activation(layers.scale(layers.dense(layers.scale(Input(size=4)), 16)))
-    bundle = bundle_of(layers.scale(layers.dense(layers.scale(dropout(hidden)), 2)))
-    assert not [name for name in calls(plan(bundle, "skew")) if name.startswith("scale")]
+    hidden = activation(layers.scale(layers.dense(Input(size=4), 16)))
+    assert "scale" not in listing(plan(bundle_of(layers.scale(layers.dense(dropout(hidden), 2))), "skew"))
+
+
+@pytest.mark.parametrize("method", ["diagonal", "adjoint", "skew"])
+def test_one_loop_lies_between_two_products(method):
+    layers, node = Layers(), Input(size=4)
+    for _ in range(3):
+        node = dropout(layers.scale(activation(layers.dense(node, 16))))
+    steps = [step for step in plan(bundle_of(layers.dense(node, 2)), method) if "clear" not in rules_in([step])]
+    kinds = "".join("l" if isinstance(step, Fused) else "c" for step in steps)
+    assert "lcl" in kinds and "ll" not in kinds
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_nothing_is_stored_that_nobody_reads(method):
+    steps = list(actions(plan(every_layer(), method)))
+    for position, step in enumerate(steps):
+        read_later = {place.memory for later in steps[position + 1 :] for place in later.reads}
+        written = {place.memory for place in step.writes if isinstance(place.memory, ir.Buffer)}
+        assert written <= read_later or (isinstance(step, Call) and written & read_later), listing([step])
 
 
 def test_mc_computes_the_deterministic_prefix_once():
-    body = plan(mlp((13, 50, 1)), "mc")
-    [loop] = [statement for statement in body if isinstance(statement, ir.For)]
-    assert "activate_relu" in calls(body)
-    assert "activate_relu" not in calls(loop.body)
+    steps = plan(mlp((13, 50, 1)), "mc")
+    [loop] = [step for step in steps if isinstance(step, Repeat)]
+    assert "relu" in rules_in(steps)
+    assert "relu" not in rules_in(loop.body)
 
 
 @pytest.mark.parametrize("method", METHODS)
 def test_workspace_grows_with_the_width_not_its_square(method):
-    small, large = (render_header(mlp((8, n, n, 3)), Method(method), "scalar").workspace_bytes for n in (32, 128))
+    planners = (Planner(mlp((8, n, n, 3)), Method(method), INSTRUCTION_SETS["scalar"]) for n in (32, 128))
+    small, large = (memory.workspace_size([planner.predict(), planner.linearize()]) for planner in planners)
     assert large <= 4 * small
 
 
-def test_no_variable_in_a_rule_is_a_c_keyword_or_a_common_macro():
-    reserved = "auto bool case char class const default delete do double enum far long near new register short signed"
-    reserved += " small static struct switch template this union unsigned virtual void"
-    trees = [ast.parse(path.read_text()) for path in Path(rules.__file__).parent.glob("*.py")]
-    nodes = [node for tree in trees for node in ast.walk(tree)]
-    names = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
-    names |= {node.arg for node in nodes if isinstance(node, ast.arg)}
-    assert "slope" in names
-    assert not names & set(reserved.split())
+@pytest.mark.parametrize("instruction_set", ["scalar", "avx2"])
+@pytest.mark.parametrize("value", [0, 1, 1e6])
+def test_the_layout_follows_from_shapes_alone(instruction_set, value):
+    def layout(bundle):
+        planner = Planner(bundle, Method(), INSTRUCTION_SETS[instruction_set])
+        constants = ir.constants([planner.predict(), planner.linearize()])
+        return [(constant.name, constant.size) for constant in constants], listing(planner.builder.plans["linearize"])
+
+    def filled(_, node):
+        return replace(node, **{name: np.full_like(array, value) for name, array in node.arrays.items()})
+
+    bundle = every_layer()
+    assert layout(replace(bundle, network=bundle.network.rewritten(filled))) == layout(bundle)
 
 
-def with_a_while_loop(x: Lanes) -> Lanes:
-    while x > 0.0:
-        x = x - 1.0
-    return x
-
-
-def test_a_rule_outside_the_language_is_refused_by_name():
-    with pytest.raises(SyntaxError, match=r"with_a_while_loop.*while x"):
-        Translator(lanes=4).call(with_a_while_loop, 1.0)
+def test_the_manual_shows_a_real_plan():
+    assert listing(plan(mlp((4, 16, 16, 2)), "skew", "scalar")) in (ROOT / "docs/architecture.md").read_text()

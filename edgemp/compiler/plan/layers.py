@@ -1,0 +1,135 @@
+"""Plan each kind of layer: its signal, and its way back. docs/methods.md has the formulas."""
+
+from edgemp.compiler.plan import norms
+from edgemp.compiler.plan.builder import PlanBuilder
+from edgemp.compiler.plan.signals import Gather, Passage, Sensitivity, Signal
+from edgemp.compiler.plan.steps import Matrix, Place
+from edgemp.graph.layers import Activation, Add, Concat, Dense, Dropout, LayerNorm, Node, Scale, Slice
+from edgemp.rules import units, vectors
+from edgemp.rules.activations import curve_of
+
+
+def through(builder: PlanBuilder, node: Node, sources: list[Signal]) -> Passage:
+    x = sources[0]
+    match node:
+        case Dense():
+            return dense(builder, node, x)
+        case Scale():
+            return scale(builder, x, builder.parameter(node, "scale"), builder.parameter(node, "shift"))
+        case Dropout():
+            return dropout(builder, node.rate, x)
+        case Activation():
+            return activation(builder, node, x)
+        case LayerNorm():
+            return norms.layer_norm(builder, node, x)
+        case Add():
+            return add(builder, *sources)
+        case Concat():
+            return rearrange(builder, node.width, sources, [(0, source.width, start) for source, start in node.parts()])
+        case Slice():
+            return rearrange(builder, node.width, sources, [(node.start, node.width, 0)])
+    raise NotImplementedError(node)
+
+
+def matrix_of(builder: PlanBuilder, layer: Dense) -> Matrix:
+    return Matrix(builder.label(layer), layer.weight, layer.bias)
+
+
+def dense(builder: PlanBuilder, node: Dense, x: Signal) -> Passage:
+    matrix = matrix_of(builder, node)
+
+    def back(after: Sensitivity, _: Gather) -> list[Sensitivity]:
+        roles = "slopes_before", "curvatures_before"
+        return [Sensitivity(*builder.products(roles, matrix, after.slopes, after.curvatures, backward=True))]
+
+    return Passage(Signal(*builder.products(("mean", "variance"), matrix, x.mean, x.variance, odds=x.odds)), back)
+
+
+def scale(builder: PlanBuilder, x: Signal, factors: Place, shift: Place | None = None) -> Passage:
+    def back(after: Sensitivity, _: Gather) -> list[Sensitivity]:
+        slopes = builder.map("slopes_before", units.times, after.slopes, factors)
+        curvatures = after.curvatures and builder.map(
+            "curvatures_before", units.times_square, after.curvatures, factors
+        )
+        return [Sensitivity(slopes, curvatures)]
+
+    mean = builder.map("mean", units.times, x.mean, factors)
+    if shift:
+        mean = builder.map("shifted", units.plus, mean, shift)
+    return Passage(Signal(mean, x.variance and builder.map("variance", units.times_square, x.variance, factors)), back)
+
+
+def dropout(builder: PlanBuilder, rate: float, x: Signal) -> Passage:
+    noise = builder.map("noise", units.dropout_noise, x.mean, x.variance, rate)
+    skews = builder.map("skews", units.dropout_skew, x.mean, x.variance, rate)
+
+    def back(after: Sensitivity, gather: Gather) -> list[Sensitivity]:
+        if after.curvatures is None:
+            gather(after.slopes, noise)
+            return [after]
+        # A mask takes only two values, so its square is linear in it, and curvature acts as an extra slope.
+        gather(builder.map("mask_slopes", units.times_plus, skews, after.curvatures, after.slopes), noise)
+        return [
+            Sensitivity(after.slopes, builder.map("curvatures_before", units.times, after.curvatures, 1 / (1 - rate)))
+        ]
+
+    if x.variance is None:
+        return Passage(Signal(x.mean, noise, odds=rate / (1 - rate)), back)
+    return Passage(Signal(x.mean, builder.map("variance", units.plus, x.variance, noise)), back)
+
+
+def activation(builder: PlanBuilder, node: Activation, x: Signal) -> Passage:
+    curve = curve_of(node.kind, node.parameters)
+    if x.variance is None:
+        return Passage(Signal(builder.map("mean", curve.value, x.mean, *curve.arguments)), lambda after, _: [after])
+    mean, slopes, curvatures, residuals = builder.map_several(
+        ["mean", "slopes", "curvatures", "residuals"], curve.moments, x.mean, x.variance, *curve.arguments
+    )
+
+    def back(after: Sensitivity, gather: Gather) -> list[Sensitivity]:
+        gather(after.slopes, residuals)
+        bent = builder.map("curvatures_before", units.chain_rule, after.slopes, after.curvatures, slopes, curvatures)
+        return [Sensitivity(builder.map("slopes_before", units.times, after.slopes, slopes), bent)]
+
+    return Passage(
+        Signal(mean, builder.map("variance", units.activation_variance, slopes, x.variance, residuals)), back
+    )
+
+
+def add(builder: PlanBuilder, left: Signal, right: Signal) -> Passage:
+    mean = builder.map("mean", units.plus, left.mean, right.mean)
+    variance = total(builder, "variance", left.variance, right.variance)
+    return Passage(Signal(mean, variance), lambda after, _: [after, after])
+
+
+def total(builder: PlanBuilder, role: str, left: Place | None, right: Place | None) -> Place | None:
+    """None stands for zeros."""
+    return builder.map(role, units.plus, left, right) if left and right else left or right
+
+
+def rearrange(builder: PlanBuilder, width: int, sources: list[Signal], pieces: list[tuple[int, int, int]]) -> Passage:
+    """Each source has a piece: the start and the width of what is taken from it, and where that goes."""
+
+    def joined(role: str, parts: list[Place | None]) -> Place:
+        whole = builder.zeros(role, width, max(source.mean.rows for source in sources))
+        for part, (start, count, place) in zip(parts, pieces, strict=True):
+            if part:
+                builder.call(vectors.copy, whole.rows, count, part + start, part.step, whole + place, whole.stride)
+        return whole
+
+    def taken(role: str, whole: Place, source: Signal, start: int, count: int, place: int) -> Place:
+        part = builder.zeros(role, source.mean.width, whole.rows)
+        builder.call(vectors.copy, whole.rows, count, whole + place, whole.stride, part + start, part.stride)
+        return part
+
+    def back(after: Sensitivity, _: Gather) -> list[Sensitivity]:
+        return [
+            Sensitivity(
+                taken("slopes_before", after.slopes, source, *piece),
+                after.curvatures and taken("curvatures_before", after.curvatures, source, *piece),
+            )
+            for source, piece in zip(sources, pieces, strict=True)
+        ]
+
+    mean, variances = joined("mean", [source.mean for source in sources]), [source.variance for source in sources]
+    return Passage(Signal(mean, joined("variance", variances) if any(variances) else None), back)

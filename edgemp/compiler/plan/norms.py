@@ -1,0 +1,91 @@
+"""Plan LayerNorm, alone and between a dropout and an activation (the DroQ block)."""
+
+from edgemp.compiler.plan.builder import PlanBuilder
+from edgemp.compiler.plan.signals import Gather, Passage, Sensitivity, Signal
+from edgemp.compiler.plan.steps import Place
+from edgemp.graph.layers import LayerNorm
+from edgemp.graph.structure import DroqBlock
+from edgemp.rules import layer_norm as rules
+from edgemp.rules import units
+from edgemp.rules.activations import curve_of
+
+
+def layer_norm(builder: PlanBuilder, norm: LayerNorm, x: Signal) -> Passage:
+    live, gain, share = builder.filled("live", 1, norm.width), builder.parameter(norm, "gain"), 1 / norm.width
+    centre, per_spread = _statistics(builder, norm, x)
+    normalised = builder.map("normalised", rules.normalised, x.mean, centre, per_spread, live)
+    factors = builder.map("factors", units.times, gain, per_spread)
+    mean = builder.map("mean", units.times_plus, gain, normalised, builder.parameter(norm, "shift"))
+
+    def back(after: Sensitivity, _: Gather) -> list[Sensitivity]:
+        slopes = builder.map("direct_slopes", units.times, after.slopes, factors)
+        curvatures = after.curvatures and builder.map(
+            "curvatures_before", units.times_square, after.curvatures, factors
+        )
+        level = builder.sum("level", units.add_product, slopes, live)
+        trend = builder.sum("trend", units.add_product, slopes, normalised)
+        slopes = builder.map("slopes_before", rules.uncancelled, slopes, level, trend, live, normalised, share)
+        return [Sensitivity(slopes, curvatures)]
+
+    if x.variance is None:
+        return Passage(Signal(mean), back)
+    sums = (
+        builder.sum("level", units.add_product, x.variance, live),
+        builder.sum("trend", units.add_product, x.variance, normalised),
+        builder.sum("bend", units.add_noise, normalised, x.variance),
+    )
+    variance = builder.map("variance", rules.normalised_variance, x.variance, normalised, factors, *sums, share)
+    return Passage(Signal(mean, variance), back)
+
+
+def droq(builder: PlanBuilder, block: DroqBlock, x: Signal) -> Passage:
+    """Each unit is either kept or dropped. It acts on the outputs directly, and through the centre and the spread."""
+    norm, rate, curve = block.norm, block.dropout.rate, curve_of(block.activation.kind, block.activation.parameters)
+    variance = x.variance or 0.0
+    noise = builder.map("noise", units.dropout_noise, x.mean, x.variance, rate)
+    centre, per_spread = _statistics(builder, norm, Signal(x.mean, builder.map("noisy", units.plus, noise, variance)))
+    factors = builder.map("factors", units.times, builder.parameter(norm, "gain"), per_spread)
+    kept_in, kept_variance_in, dropped_in = builder.map_several(
+        ["kept_in", "kept_variance_in", "dropped_in"],
+        *(rules.kept_and_dropped, x.mean, variance, factors, builder.parameter(norm, "shift"), centre, rate),
+    )
+    kept, kept_slopes, kept_curvatures, kept_residuals = builder.map_several(
+        ["kept", "slopes", "curvatures", "kept_residuals"], curve.moments, kept_in, kept_variance_in, *curve.arguments
+    )
+    dropped, dropped_slopes, _, _ = builder.map_several(
+        ["dropped", "dropped_slopes", "unused", "unused"], curve.moments, dropped_in, 0.0, *curve.arguments
+    )
+    mean_out, variance_out, jumps, residuals = builder.map_several(
+        ["mean", "variance", "jumps", "residuals"],
+        *(rules.mixture, kept, kept_slopes, kept_variance_in, kept_residuals, dropped, rate),
+    )
+    # How each unit's mean moves with the centre and with the spread is the same for every output.
+    with_centre, with_spread = builder.map_several(
+        ["with_centre", "with_spread"],
+        *(rules.statistics_slopes, x.mean, factors, centre, per_spread, kept_slopes, dropped_slopes, rate, norm.width),
+    )
+
+    def back(after: Sensitivity, gather: Gather) -> list[Sensitivity]:
+        by_centre = builder.sum("by_centre", units.add_product, after.slopes, with_centre)
+        by_spread = builder.sum("by_spread", units.add_product, after.slopes, with_spread)
+        live, indirect = builder.filled("live", 1, norm.width), (x.mean, centre, by_centre, by_spread, rate)
+        direct = builder.map("direct", rules.jump_slope, after.slopes, after.curvatures, jumps, rate)
+        mask_slopes = builder.map("mask_slopes", rules.mask_slope, direct, variance, *indirect)
+        gather(mask_slopes, builder.filled("mask_variance", rate * (1 - rate), norm.width))
+        gather(after.slopes, residuals)
+        slopes = builder.map("slopes_before", rules.unit_slope, after.slopes, factors, kept_slopes, live, *indirect)
+        curvatures = builder.map(
+            "curvatures_before", rules.unit_curvature, after.slopes, factors, kept_curvatures, rate
+        )
+        return [Sensitivity(slopes, curvatures)]
+
+    return Passage(Signal(mean_out, variance_out), back)
+
+
+def _statistics(builder: PlanBuilder, norm: LayerNorm, x: Signal) -> tuple[Place, Place]:
+    """Columns of each row's centre, and of the reciprocal of its expected spread."""
+    live, share = builder.filled("live", 1, norm.width), 1 / norm.width
+    variances = x.variance and builder.sum("variances", units.add_product, x.variance, live)
+    centre = builder.map("centre", units.times, builder.sum("total", units.add_product, x.mean, live), share)
+    squares = builder.sum("squares", rules.add_squared_deviation, x.mean, centre, live)
+    return centre, builder.map("per_spread", rules.inverse_spread, squares, variances, share, norm.epsilon)

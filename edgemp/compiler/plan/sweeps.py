@@ -1,0 +1,68 @@
+"""Plan the forward sweep through a network's layers, and the backward sweep to its first source of noise."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from edgemp.compiler.plan import layers, norms, products
+from edgemp.compiler.plan.builder import PlanBuilder
+from edgemp.compiler.plan.signals import Gather, Passage, Sensitivity, Signal
+from edgemp.compiler.plan.steps import Place
+from edgemp.graph.layers import Dense, Node
+from edgemp.graph.network import Network
+from edgemp.graph.structure import DroqBlock
+from edgemp.rules import units
+
+
+@dataclass
+class Sweep:
+    builder: PlanBuilder
+    signals: dict[Node, Signal]
+    blocks: dict[Node, DroqBlock] = field(default_factory=dict)
+    masks: dict[Node, Place] = field(default_factory=dict)
+    """Dropouts whose mask is known, with the factor for each unit."""
+    passages: dict[Node, Passage] = field(default_factory=dict)
+
+    def forward(self, nodes: Iterable[Node]) -> None:
+        for node in nodes:
+            if node not in self.signals and (node not in self.blocks or node is self.blocks[node].activation):
+                with self.builder.at(node):
+                    self.passages[node] = self._through(node, [self.signals[source] for source in self._sources(node)])
+                self.signals[node] = self.passages[node].signal
+
+    def backward(self, network: Network, gather: Gather, *, curved: bool = False) -> Place | None:
+        """Returns the Jacobian, if the inputs are noisy. Noise that is met on the way goes to `gather`."""
+        pending: dict[Node, Sensitivity] = {}
+
+        def send(node: Node, new: Sensitivity) -> None:
+            """Where branches forked, their sensitivities are summed."""
+            slopes, curvatures = new.slopes, new.curvatures if curved else None
+            if old := pending.get(node):
+                slopes = self.builder.map("slopes", units.plus, old.slopes, slopes)
+                curvatures = layers.total(self.builder, "curvatures", old.curvatures, curvatures)
+            if self.signals[node].variance:
+                pending[node] = Sensitivity(slopes, curvatures)
+
+        output = network.output
+        if isinstance(output, Dense):  # its slopes are its weights
+            send(output.source, Sensitivity(products.weight_rows(self.builder, layers.matrix_of(self.builder, output))))
+        else:
+            send(output, Sensitivity(self.builder.constant("identity", np.eye(output.width))))
+        for node in reversed(network.nodes[1:]):
+            if node in pending:
+                with self.builder.at(node):
+                    before = self.passages[node].back(pending.pop(node), gather)
+                    for source, sensitivity in zip(self._sources(node), before, strict=True):
+                        send(source, sensitivity)
+        return pending[network.input].slopes if pending else None
+
+    def _sources(self, node: Node) -> tuple[Node, ...]:
+        return self.blocks[node].dropout.sources if node in self.blocks else node.sources
+
+    def _through(self, node: Node, sources: list[Signal]) -> Passage:
+        if node in self.blocks:
+            return norms.droq(self.builder, self.blocks[node], sources[0])
+        if node in self.masks:
+            return layers.scale(self.builder, sources[0], self.masks[node])
+        return layers.through(self.builder, node, sources)
