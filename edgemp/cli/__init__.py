@@ -33,7 +33,19 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     warnings.showwarning = lambda message, *_, **__: messages.print(f"warning: {message}", style="yellow")
     try:
-        app(prog_name="edgemp")
-    except EdgempError as error:
+        try:
+            app(prog_name="edgemp")
+        finally:
+            _flush_results()
+    except (EdgempError, OSError) as error:
         messages.print(f"error: {error}", style="red")
         sys.exit(BAD_INPUT)
+
+
+def _flush_results() -> None:
+    """Here, because Python would do it on its way out, and answer a full disk with a traceback."""
+    try:
+        print(end="", flush=True)
+    except OSError as error:
+        sys.stdout = None
+        raise EdgempError(f"Cannot write to standard output: {error.strerror}.") from error

@@ -54,7 +54,8 @@ def freeze(
     from edgemp.importers.paths import is_factory, split_part
     from edgemp.report.network import bundle_summary
 
-    check_not_overwritten(out, split_part(model)[0], weights and split_part(weights)[0], inputs)
+    tables = inputs, input_variance, input_scaler, output_scaler
+    check_not_overwritten(out, split_part(model)[0], weights and split_part(weights)[0], *tables)
     columns_in, columns_out = _names(input_names), _names(output_names)
     bundle = importers.freeze(
         model,

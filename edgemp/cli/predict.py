@@ -18,7 +18,7 @@ from edgemp.errors import EdgempError
 from edgemp.methods import DEFAULT_METHOD, DEFAULT_SAMPLES, METHODS
 from edgemp.status import Status
 from edgemp.support.arrays import Float32
-from edgemp.tables import stream_table, write_table
+from edgemp.tables import Pairing, stream_table, write_table
 
 if TYPE_CHECKING:
     from edgemp.predictor import Predictor
@@ -44,8 +44,9 @@ def predict(
 
     bundle = load(bundle_path)
     if out is not None:
-        check_not_overwritten(out, bundle_path, inputs)
-    noise = _Noise.parse(input_variance, input_covariance, bundle)
+        check_not_overwritten(out, bundle_path, inputs, input_variance, input_covariance)
+    pairing = Pairing()
+    noise = _Noise.parse(input_variance, input_covariance, bundle, pairing)
     predictor = compile(bundle, method, samples=samples, seed=seed, threads=threads)
     # On one terminal, the bar and the rows would overwrite each other.
     is_quiet = not messages.is_terminal or (out is None and sys.stdout.isatty())
@@ -54,7 +55,7 @@ def predict(
 
         def blocks() -> Iterator[Float32]:
             done = 0
-            for rows, share in stream_table(inputs, bundle.inputs, bundle.input_names):
+            for rows, share in stream_table(inputs, bundle.inputs, bundle.input_names, pairing):
                 yield _predicted(predictor, rows, done, noise, with_status=bundle.calibration is not None)
                 done += len(rows)
                 progress.update(task, completed=share, description=f"{done:,} rows")
@@ -70,8 +71,8 @@ class _Noise:
     covariance: Float32 | None
 
     @staticmethod
-    def parse(variance_flag: str | None, covariance_flag: str | None, bundle: Bundle) -> "_Noise":
-        variance = variance_from(variance_flag, bundle.input_names)
+    def parse(variance_flag: str | None, covariance_flag: str | None, bundle: Bundle, pairing: Pairing) -> "_Noise":
+        variance = variance_from(variance_flag, bundle.input_names, pairing)
         if variance is not None and variance.ndim == 0:
             variance = np.full(bundle.inputs, variance)
         elif variance is not None and bundle.inputs == 1:

@@ -14,17 +14,21 @@ from edgemp.cli.console import messages, results
 from edgemp.cli.flags import check_not_overwritten
 from edgemp.support.arrays import Float32
 from edgemp.support.progress import Progress
-from edgemp.tables import read_table
+from edgemp.tables import Pairing, read_table
 
 Inputs = Annotated[Path, typer.Option(help="Input rows, as CSV or .npy.")]
 Out = Annotated[Path, typer.Option("--out", "-o", help="The new bundle to write.")]
 
 
-def read_step(bundle_path: Path, inputs: Path | None, out: Path, *also_read: Path | None) -> tuple[Bundle, Float32]:
+def read_step(
+    bundle_path: Path, inputs: Path | None, out: Path, *also_read: Path | str | None, pairing: Pairing | None = None
+) -> tuple[Bundle, Float32]:
     """The bundle and its input rows. Without `inputs`, its test rows serve."""
     check_not_overwritten(out, inputs, *also_read)
     bundle = load(bundle_path)
-    return bundle, bundle.test_inputs if inputs is None else read_table(inputs, bundle.inputs, bundle.input_names)
+    return bundle, bundle.test_inputs if inputs is None else read_table(
+        inputs, bundle.inputs, bundle.input_names, pairing
+    )
 
 
 def run_step(fit: Callable[[Progress], Bundle], summary: Callable[[Bundle], RenderableType], out: Path) -> None:

@@ -15,7 +15,7 @@ from edgemp.errors import EdgempError
 from edgemp.methods import DEFAULT_METHOD
 from edgemp.support.arrays import Float32
 from edgemp.support.files import write_atomically
-from edgemp.tables import read_table
+from edgemp.tables import Pairing, read_table
 
 if TYPE_CHECKING:
     from edgemp.trust.outputs import Outputs
@@ -42,11 +42,11 @@ def audit(
     from edgemp.trust.outputs import Outputs
 
     if html is not None:
-        check_not_overwritten(html, bundle_path, inputs, truth)
-    bundle = load(bundle_path)
-    rows = read_table(inputs, bundle.inputs, bundle.input_names)
-    true_values = None if truth is None else _read_truth(truth, Outputs.of(bundle))
-    noise = variance_from(input_variance, bundle.input_names)
+        check_not_overwritten(html, bundle_path, inputs, truth, input_variance)
+    bundle, pairing = load(bundle_path), Pairing()
+    rows = read_table(inputs, bundle.inputs, bundle.input_names, pairing)
+    true_values = None if truth is None else read_truth(truth, Outputs.of(bundle), pairing)
+    noise = variance_from(input_variance, bundle.input_names, pairing)
     auditor = Auditor(bundle, rows, true_values, noise, masks, seed)
     with progress_bar() as progress:
         report, evidence = auditor.run(progress)
@@ -78,12 +78,13 @@ def calibrate(
     from edgemp.report.trust import calibration_summary
     from edgemp.trust.outputs import Outputs
 
-    bundle, rows = read_step(bundle_path, inputs, out, truth)
+    pairing = Pairing()
+    bundle, rows = read_step(bundle_path, inputs, out, truth, noise_variance, pairing=pairing)
     names = bundle.output_names or ()
     heads = [head for flag in variance_output or () for head in ([flag] if flag in names else flag.split(","))]
     outputs = Outputs.with_heads(bundle, heads or None)
     noise = None if noise_variance is None else rows_from(noise_variance, "--noise-variance", outputs.names).ravel()
-    calibrator = Calibrator(bundle, rows, _read_truth(truth, outputs), coverage, noise, heads or None)
+    calibrator = Calibrator(bundle, rows, read_truth(truth, outputs, pairing), coverage, noise, heads or None)
     run_step(calibrator.run, calibration_summary, out)
 
 
@@ -98,11 +99,11 @@ def print_short_audit(bundle: Bundle, inputs: Float32) -> None:
     results.print(short_audit(report))
 
 
-def _read_truth(path: Path, outputs: "Outputs") -> Float32:
+def read_truth(path: Path, outputs: "Outputs", pairing: Pairing) -> Float32:
     """The columns of variance heads may be there or not."""
     try:
-        return read_table(path, len(outputs.predicted), outputs.names)
+        return read_table(path, len(outputs.predicted), outputs.names, pairing)
     except EdgempError:
         if not outputs.variance_heads:
             raise
-        return read_table(path, outputs.bundle.outputs, outputs.bundle.output_names)
+        return read_table(path, outputs.bundle.outputs, outputs.bundle.output_names, pairing)

@@ -1,38 +1,38 @@
-"""What a cell of a text table holds."""
+"""What a cell or a row of a text table holds."""
 
 import re
 
-# What spreadsheets and data frames write where a number is missing.
-_GAP = re.compile(r"(?i:n/?a|null|none)|#[A-Z/0]+[!?]|#N/A|#{3,}")
+Row = tuple[int, list[str]]
+"""A line's number, and its cells without the spaces around them. A blank line has none."""
+
+# What data frames write where a number is missing, and spreadsheets' errors in any language: #NV, #¡VALOR!
+_MISSING = re.compile(r"(?i:n/?a|null|none)|#(?=.*\w)[^\sa-z]{2,12}")
 # "15 m" and "about 1.5", but neither the unit "1/s" nor the name "joint 1".
 _SPOILT_NUMBER = re.compile(r"^[-+(]?\d+\b(?!/)|(?<![\w.])\d+[.,]\d")
 
 
-def respelled(text: str) -> str:
-    """A number as `float` reads it."""
-    return text.replace(",", ".").replace("\N{MINUS SIGN}", "-")
-
-
-def is_number(cell: str) -> bool:
+def number(cell: str) -> float | None:
     try:
-        float(respelled(cell))
+        return None if cell.endswith(",") else float(cell.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
     except ValueError:
-        return False
-    return not cell.endswith(",")
+        return None
 
 
-def is_value(cell: str) -> bool:
-    """A number or a spoilt one, as opposed to a column's name."""
-    return is_number(cell) or bool(_GAP.fullmatch(cell) or _SPOILT_NUMBER.search(cell))
+def count_numbers(cells: list[str]) -> int:
+    return sum(number(cell) is not None for cell in cells)
+
+
+def has_value(cells: list[str]) -> bool:
+    """A number, or a missing or spoilt one, as opposed to names only."""
+    return any(number(cell) is not None or _MISSING.fullmatch(cell) or _SPOILT_NUMBER.search(cell) for cell in cells)
 
 
 def is_comment(cells: list[str]) -> bool:
-    return cells[0].startswith("#") and not _GAP.fullmatch(cells[0])
+    """An id, a colour or a spreadsheet's error may start with # too, but no space follows it."""
+    if not cells or not cells[0].startswith("#"):
+        return False
+    return not cells[0].split()[0].strip("#") or not (_MISSING.fullmatch(cells[0]) or count_numbers(cells))
 
 
-def trimmed(cells: list[str]) -> list[str]:
-    """Without the spaces around each cell, and without the empty cells at the end."""
-    cells = [cell.strip() for cell in cells]
-    while cells and not cells[-1]:
-        cells.pop()
-    return cells
+def filled_length(cells: list[str]) -> int:
+    return max((column + 1 for column, cell in enumerate(cells) if cell), default=0)

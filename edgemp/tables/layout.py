@@ -2,131 +2,96 @@
 
 import re
 import warnings
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import partial
-from itertools import product
+from collections.abc import Sequence
 from statistics import median_high
+from typing import NamedTuple
 
 from edgemp.errors import EdgempError
-from edgemp.tables.cells import is_comment, is_number, is_value
+from edgemp.tables.cells import Row, count_numbers, filled_length, has_value, is_comment
 from edgemp.tables.columns import column_named, count_named, warn_taken_in_order
 
-Row = tuple[int, list[str]]
-"""A line's number, and its trimmed cells, of which there is at least one."""
+
+class Layout(NamedTuple):
+    heading_lines: int
+    columns: list[int]  # of each value that the model takes, in the model's order
+    shortest: int
+    longest: int
+    empty_columns: Sequence[int] = ()
 
 
-@dataclass(frozen=True)
-class Layout:
-    first_line: int
-    columns: list[int]
-    """The position of each value that the model takes, in the model's order."""
-    empty_columns: list[int]
-    lengths: range
-    """How many cells a row may have."""
+def find_layout(sample: list[Row], separator: str, width: int | None, names: Sequence[str]) -> Layout:
+    rows = [row for row in sample if any(row[1])]
+    start = _heading_rows(rows, names)
+    data = [cells for _, cells in rows[start:] if not is_comment(cells)]
+    if not any(map(count_numbers, data)):
+        raise EdgempError("no row of numbers was found. Save the table as CSV with plain numbers, or as a .npy file.")
+    heading_lines = max((line for line, cells in rows[:start] if not is_comment(cells)), default=0)
+    length = median_high(map(filled_length, data))
 
-
-def find_layout(sample: list[Row], width: int | None, names: Sequence[str] | None) -> Layout:
-    start = _first_data_row(sample, _rows_through_names(sample, names))
-    data = [cells for _, cells in sample[start:] if not is_comment(cells)]
-    length = median_high(len(cells) for cells in data)
-    headers = [_uncommented(cells) for _, cells in sample[:start]]
-    first_line = sample[start][0]
-
-    if names and (header := _header_with(names, headers, length)):
-        if len(header) < length:
-            raise EdgempError(
-                f"row {first_line} has {length} cells under a header of {len(header)}."
-                " Name every column, and use semicolons between numbers with decimal commas."
-            )
+    # `numpy.savetxt` writes the header as a comment, and as typed: its separator may not be the data's.
+    headers = [[cells[0].lstrip("# "), *cells[1 : filled_length(cells)]] for _, cells in reversed(rows[:start])]
+    texts = [separator.join(cells).strip() for cells in headers]
+    retyped = [re.split(pattern, text) for text in texts for pattern in (r"\s*[,;|\t]\s*", r"\s+")]
+    fitting = [cells for cells in retyped if len(cells) == len(data[0])]
+    header = max(fitting + headers, key=lambda cells: count_named(names, cells), default=[])
+    # Names beyond ASCII that match nothing were probably saved in another encoding.
+    if count_named(names, header) or not ("".join(names).isascii() or "".join(texts).isascii()):
         columns = [column_named(name, header) for name in names]
-        return Layout(first_line, columns, [], range(length, len(header) + 1))
+        shortest = len(header) if separator == " " else min(length, len(header))  # spaces cannot show an empty cell
+        return Layout(heading_lines, columns, max(shortest, max(columns) + 1), len(header))
 
-    header = next((cells for cells in reversed(headers) if len(cells) == length), None)
-    empty = [column for column in range(length) if not any("".join(cells[column : column + 1]) for cells in data)]
-    empty = [column for column in empty if not (header and header[column])]
+    header = next((cells for cells in headers + fitting if len(cells) == length), [])
+    empty = [at for at in range(length) if not any(any(cells[at : at + 1]) for cells in (header, *data))]
     columns = [column for column in range(length) if column not in empty]
-    counts_rows = all(cells[0].isdigit() for cells in data)
-    if header and not header[0] and columns[0] == 0 and (counts_rows or len(columns) != width):
-        columns.pop(0)  # the unnamed index that pandas and R write
+    is_unnamed = header[:1] == [""] and columns[0] == 0 and separator != " "
+    if is_unnamed and (len(columns) != width or all(cells[0].isdigit() for cells in data)):
+        columns.pop(0)  # the index that pandas and R write
     if width not in (None, len(columns)):
         remedy = f"Head them {', '.join(names)}." if names else "Keep just those, or give the model's columns names."
-        raise EdgempError(f"row {first_line} has {len(columns)} columns, but {width} are needed. {remedy}")
+        raise EdgempError(f"row {rows[start][0]} has {len(columns)} columns, but {width} are needed. {remedy}")
     if names and header and not header[-1].isdigit():
         warn_taken_in_order(names, "the table")
-    return Layout(first_line, columns, empty, range(length, length + 1))
+    return Layout(heading_lines, columns, length, length, empty)
 
 
-def _rows_through_names(sample: list[Row], names: Sequence[str] | None) -> int:
-    """A row with all the names is the header, even if they look like values, as "Na" and "PM 2.5" do."""
-    for end, (_, cells) in enumerate(sample, 1):
-        if not names or sum(map(is_number, cells)) >= len(names):
+def _heading_rows(rows: list[Row], names: Sequence[str]) -> int:
+    """How many rows are titles, notes, names and units. A row of data with a fault in it is none of those."""
+    table = [[] if is_comment(cells) else cells for _, cells in rows]
+    shapes = [(filled_length(cells), count_numbers(cells)) for cells in table]
+    length, numbers = median_high([shape for shape in shapes if shape[1]] or [(1, 1)])
+    is_text = [size >= length and not has_value(cells) for cells, (size, _) in zip(table, shapes, strict=True)]
+    typical = shapes.index((length, numbers)) if (length, numbers) in shapes else 0
+    # Names head a table even if they look like values, as "Na" and "400" do, or follow a note like "Rate,100".
+    above = rows if (length, numbers) == (2, 1) else rows[: typical + 1]
+    named = [at for at, (_, row) in enumerate(above) if count_named(names, [c.lstrip("# ") for c in row]) == len(names)]
+    titled = [at for at in range(typical) if is_text[at] and not (at and is_text[at - 1])]
+    start = 1 + (named[0] if names and named else max(titled, default=-1))
+    has_header = start > 0
+    for (line, _), cells, (size, count) in zip(rows[start:], table[start:], shapes[start:], strict=True):
+        is_note = size != length and any(cells[:1]) and not (count and has_value(cells[:1]))
+        is_units = any(cells[length > 1 :]) and not has_value(cells)
+        if cells and not (is_units if has_header else is_note):
             break
-        if count_named(names, _uncommented(cells)) == len(names):
-            return end
-    return 0
+        if cells and (has_header or count):
+            warnings.warn(f"Row {line} of the table is taken as a heading, not as data.", stacklevel=1)
+        start += 1
+    return start + (not has_header and _is_numbering(rows[start:]))
 
 
-def _first_data_row(sample: list[Row], known_headers: int) -> int:
-    """Skip titles, notes and headers, but never a row of data that has a fault in it."""
-    rows = [[] if index < known_headers or is_comment(cells) else cells for index, (_, cells) in enumerate(sample)]
-    counts = [sum(map(is_number, cells)) for cells in rows]
-    if not any(counts):
-        raise EdgempError(
-            "no row of numbers was found. Save the table as UTF-8 text, with plain numbers"
-            " between commas, semicolons, tabs or spaces, or as a .npy file."
-        )
-    if _starts_with_column_numbers(rows):
-        return 1
-    usual = median_high(count for count in counts if count)
-    start = next(index for index, count in enumerate(counts) if count >= usual)
-    filled = sum(map(bool, rows[start]))
-    has_labels = known_headers and not is_number(rows[start][0])  # such as ids or dates, which no note can be told from
-    for index in reversed(range(start)):
-        cells = rows[index]
-        is_full = sum(map(bool, cells)) >= filled
-        if is_full and not any(map(is_value, cells)):
-            break
-        is_note = not counts[index] or (not is_value(cells[0]) and bool(cells[0]))
-        if (is_full and len(cells) == len(rows[start])) or not is_note or (has_labels and any(cells[:1])):
-            start = index
-    return start
-
-
-def _starts_with_column_numbers(rows: list[list[str]]) -> bool:
-    """pandas heads unnamed columns 0, 1, 2 and so on, which could also be data."""
-    cells = rows[0]
-    labels = [cell for cell in cells if cell]
-    if len(rows) == 1 or not (cells and rows[1]) or labels != [str(number) for number in range(len(labels))]:
+def _is_numbering(rows: list[Row]) -> bool:
+    """Rising whole numbers above rows that have none may be names, such as wavelengths or pandas' 0, 1, 2."""
+    if len(rows) < 2 or not all(cell.isdecimal() and len(cell) < 10 for cell in rows[0][1] if cell):
         return False
-    if not cells[0] and len(rows[1]) == len(cells) and rows[1][0].isdigit():  # above an index column
+    (line, first), *below = rows
+    labels = [int(cell) for cell in first if cell]
+    is_count = labels == list(range(len(labels)))
+    if is_count and not first[0] and below[0][1][0]:  # above an index column
         return True
-    has_decimals = bool(re.search("[.,]", "".join(rows[1])))
-    if not has_decimals and len(labels) <= 2:
-        return False
-    is_header = has_decimals and len(labels) > 2
-    warnings.warn(
-        f"The table's first row, {' '.join(labels)}, could be data or column numbers, and is taken as"
-        f" {'a header' if is_header else 'data'}. Give the columns names to settle it.",
-        stacklevel=2,
-    )
-    return is_header
-
-
-def _uncommented(cells: list[str]) -> list[str]:
-    """`numpy.savetxt` writes the header as a comment."""
-    return cells[1:] if cells[0] == "#" else [cells[0].lstrip("# "), *cells[1:]]
-
-
-def _respelled_headers(headers: list[list[str]], names: Sequence[str], length: int) -> Iterator[list[str]]:
-    """`numpy.savetxt` takes its header as typed, so its separator may not be the data's."""
-    for cells, separator in product(headers, ("[,;|]", r"\s+")):
-        header = [cell.strip() for cell in re.split(separator, " ".join(cells))]
-        if len(header) == length and count_named(names, header) == len(names):
-            yield header
-
-
-def _header_with(names: Sequence[str], headers: list[list[str]], length: int) -> list[str] | None:
-    candidates = [*reversed(headers), *_respelled_headers(headers, names, length)]
-    best = max(candidates, key=partial(count_named, names), default=[])
-    return best if count_named(names, best) else None
+    stands_out = not any(cell.lstrip("-").isdecimal() for _, cells in below for cell in cells)
+    doubt = f"row {line}, {' '.join(first)[:40]}, could be data or a header. Put a row of names above the data."
+    if is_count and len(labels) > 2:
+        warnings.warn(f"The table's {doubt} It is taken as {'a header' if stands_out else 'data'}.", stacklevel=1)
+        return stands_out
+    if stands_out and (is_count or (len(below) > 1 and len(labels) > 1 and labels == sorted(set(labels)))):
+        raise EdgempError(doubt)
+    return False

@@ -33,14 +33,8 @@ def _write_csv(file: TextIO, names: Sequence[str], blocks: Iterable[Float32]) ->
 
 
 def _write_npy(file: BinaryIO, width: int, blocks: Iterable[Float32]) -> None:
-    def write_header(rows: int) -> None:
-        """NumPy pads the header so that the number of rows can grow in place."""
-        file.seek(0)
-        np.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": (rows, width)})
-
-    write_header(0)
-    rows = 0
-    for block in blocks:
-        file.write(block.astype("<f4").tobytes())
-        rows += len(block)
-    write_header(rows)
+    header = {"descr": "<f4", "fortran_order": False, "shape": (0, width)}
+    np.lib.format.write_array_header_1_0(file, header)
+    size = sum(file.write(block.astype("<f4").tobytes()) for block in blocks)
+    file.seek(0)  # NumPy pads the header so that the number of rows can grow in place
+    np.lib.format.write_array_header_1_0(file, header | {"shape": (size // (4 * width), width)})

@@ -5,7 +5,9 @@ import io
 import sys
 import warnings
 from collections import OrderedDict
+from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -101,7 +103,7 @@ def test_names_stay_text(run):
 
 
 def test_predict_streams_what_the_predictor_gives(run, monkeypatch):
-    monkeypatch.setattr(tables, "BLOCK_VALUES", 28)
+    monkeypatch.setattr(tables.numbers, "BLOCK_VALUES", 28)
     predictor = edgemp.compile(edgemp.load("net.emp"), "diagonal")
     # The same blocks of seven rows, because a batch's size can move its last digits.
     expected = np.vstack([np.hstack(predictor(ROWS[start : start + 7])) for start in range(0, len(ROWS), 7)])
@@ -127,7 +129,7 @@ def test_predict_takes_samples_and_a_seed(run):
     ],
 )
 def test_predict_takes_sensor_noise(run, monkeypatch, flag, noise):
-    monkeypatch.setattr(tables, "BLOCK_VALUES", 28)
+    monkeypatch.setattr(tables.numbers, "BLOCK_VALUES", 28)
     np.save("noise.npy", *noise.values())
     expected = np.hstack(edgemp.compile(edgemp.load("net.emp"), "diagonal")(ROWS, **noise))
     np.testing.assert_array_equal(numbers(run(f"predict net.emp x.csv --method diagonal {flag}").out), expected)
@@ -140,8 +142,33 @@ def test_a_calibrated_bundle_adds_a_status_column(run):
     np.testing.assert_array_equal(statuses, edgemp.Status.INPUT_OUT_OF_RANGE * (np.abs(ROWS) > 1).any(1))
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        "calibrate net.emp --inputs x.csv --truth y.csv -o b.emp",
+        "audit net.emp --inputs x.csv --truth y.csv",
+        "predict net.emp x.csv --method diagonal --input-variance v.csv -o b.emp",
+    ],
+)
+@pytest.mark.filterwarnings("ignore:.*skipped")
+def test_tables_that_miss_different_rows_are_not_paired(run, tmp_path, line):
+    for name, row, gap in (("x", "1,2,3,4\n", 3), ("y", "1,2\n", 30), ("v", "1,1,1,1\n", 30)):
+        (tmp_path / f"{name}.csv").write_text(row * gap + ",\n" + row * (40 - gap))
+    assert "first at row 4 of x.csv" in run(line, status=2).err
+    assert not (tmp_path / "b.emp").exists()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
+@pytest.mark.parametrize("line", ["inspect net.emp", "predict net.emp x.csv --method diagonal"])
+def test_a_full_standard_output(run, monkeypatch, line):
+    with suppress(OSError), Path("/dev/full").open("w") as full:  # closing it fails too
+        monkeypatch.setattr(sys, "stdout", full)
+        printed = run(line, status=2)
+    assert "Cannot write to standard output: No space" in printed.err
+
+
 def test_a_failure_far_down_names_its_row_and_leaves_the_old_result(run, tmp_path, monkeypatch):
-    monkeypatch.setattr(tables, "BLOCK_VALUES", 28)
+    monkeypatch.setattr(tables.numbers, "BLOCK_VALUES", 28)
     np.savetxt("x.csv", [*ROWS, [3e38, -3e38, 3e38, 3e38]])
     (tmp_path / "y.csv").write_text("old")
     assert "row 41 overflowed" in run("predict net.emp x.csv --method diagonal -o y.csv", status=2).err
@@ -157,6 +184,11 @@ def test_a_failure_far_down_names_its_row_and_leaves_the_old_result(run, tmp_pat
         (f"freeze {FACTORY} -o b.emp --input-scaler 1,2,3,4", "needs two rows"),
         (f"freeze {FACTORY} -o b.emp --input-variance 1;2", "--input-variance takes numbers"),
         (f"freeze {FACTORY} -o x.csv --inputs x.csv", "also read"),
+        (f"freeze {FACTORY} -o x.csv --input-scaler ./x.csv", "also read"),
+        ("predict net.emp other.csv -o x.csv --input-variance x.csv", "also read"),
+        ("predict net.emp other.csv -o x.csv --input-covariance x.csv", "also read"),
+        ("audit net.emp --inputs other.csv --html x.csv --input-variance x.csv", "also read"),
+        ("calibrate net.emp --inputs a.csv --truth b.csv -o x.csv --noise-variance x.csv", "also read"),
         ("inspect net.emp --dropout 3=0", "cannot be changed"),
         ("predict net.emp net.emp --method diagonal", "net.emp: "),
         ("predict net.emp x.csv --method best", "no method 'best'"),

@@ -5,13 +5,14 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from edgemp import EdgempError, tables
-from edgemp.tables import read_table, stream_table, write_table
+from edgemp import EdgempError
+from edgemp.tables import Pairing, numbers, read_table, stream_table, write_table
 
 ROWS = np.array([[1.5, -2.25, 3], [4, 5.125, -0.006], [7.75, 8, 900]], np.float32)
 NAMES = ["angle", "joint speed", "torque"]
 BODY = "1.5,-2.25,3\n4,5.125,-6e-3\n7.75,8,900\n"
 CLEAN = "angle,joint speed,torque\n" + BODY
+AB = {"width": 2, "names": ["a", "b"]}
 GERMAN = CLEAN.replace(",", ";").replace(".", ",")
 
 
@@ -37,13 +38,13 @@ SAME = {
     "aligned": "  1.5   -2.25 \t3 \n  4\t5.125  -6e-3\n  7.75  8  900",
     "spaces_after_commas": CLEAN.replace(",", ", "),
     "quoted_decimal_commas": '"1,5","-2,25",3\n4,"5,125","-0,006"\n"7,75",8,900\n',
-    "empty_rows": "\n" + CLEAN.replace("\n", "\n\n,,\n  \n"),
+    "blank_lines": "\n" + CLEAN.replace("\n", "\n\n  \n") + ",,\n,,\n",
     "title": "Run 12, arm 3\n\n" + CLEAN,
     "title_without_header": "Run 12 at 1.5 kHz\n" + BODY,
     "notes": "Rate,100\nOperator,none,\n" + CLEAN,
     "excel_separator_line": "sep=;\n" + GERMAN,
-    "units_row": "angle,joint speed,torque\nrad,1/s,Nm\n" + BODY,
-    "comments": "# " + CLEAN.replace("\n4", "\n# 1,2,3\n4"),
+    "comments": "# " + CLEAN.replace("\n4", "\n# swapped motor 2, then 3\n#done\n4"),
+    "metadata": "Operator,Kim,late shift\nRate,100\n" + CLEAN,
     "trailing_separator": CLEAN.replace("\n", ",\n"),
     "empty_column": CLEAN.replace(",", ",,"),
     "typographic_minus": CLEAN.replace("-2", "\N{MINUS SIGN}2"),
@@ -85,10 +86,71 @@ def test_a_header_of_other_names_is_taken_in_order_with_a_warning(read):
         np.testing.assert_array_equal(read("a,b,c\n" + BODY, names=NAMES), ROWS)
 
 
-def test_a_title_in_another_encoding_does_no_harm(read):
-    np.testing.assert_array_equal(read("Prüfstand\n" + GERMAN, encoding="cp1252"), ROWS)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("rows", [1, 8000])
+def test_what_excel_saves(read, encoding, rows):
+    text = "Höhe;Zeit µs;Notiz\r\n" + "1,5;2;äöü\r\n" * rows
+    assert read(text, 2, ["Zeit µs", "Höhe"], encoding).tolist() == [[2, 1.5]] * rows
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "text",
+    [
+        "#,a,b,note\n1,10,20,\n2,30,40,\n",
+        "#,a,b,note\n1,10,20\n2,30,40\n",
+        "#\ta\tb\n10\t20\n30\t40\n",
+        "#\ta\tb\n1\t10\t20\n2\t30\t40\n",
+        "colour,a,b\n#ff0000,10,20\n#2,30,40\n",
+        "trial\tb\ta\nlap 1\t20\t10\nlap 2\t40\t30\n",
+        'a,b,note\n10,20,"hot,\nthen cold"\n30,40,a 5" wheel\n',
+        "mode,a,b\nmax,10,20\nmax,30,40\n",
+    ],
+)
+def test_other_columns_neither_hide_rows_nor_shift_columns(read, text):
+    assert read(text, **AB).tolist() == [[10, 20], [30, 40]]
+
+
+def test_names_may_be_numbers(read):
+    assert read("410,400\n1.5,2.5\n3.5,4.5\n", 2, ["400", "410"]).tolist() == [[2.5, 1.5], [4.5, 3.5]]
+
+
+@pytest.mark.parametrize("names", [None, NAMES])
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (CLEAN.replace("\n4", "\n,,\n4"), "skipped 1 .* row 3"),
+        (CLEAN.replace("\n4", "\n# 1,2,3\n4"), "skipped 1 .* row 3"),
+        ("angle,joint speed,torque\nrad,1/s,Nm\n" + BODY, "Row 2 .* heading"),
+    ],
+)
+def test_what_may_have_been_a_row_is_not_skipped_in_silence(read, text, message, names):
+    with pytest.warns(UserWarning, match=message):
+        np.testing.assert_array_equal(read(text, names=names), ROWS)
+
+
+@pytest.mark.filterwarnings("ignore:.*skipped")
+@pytest.mark.parametrize(("x_gap", "y_gap"), [(",", ""), ("", ""), ("# 1,2", "# 3")])
+@pytest.mark.parametrize("y_row", [0, 2, 4, 5])
+def test_inputs_and_truth_pair_up_or_are_refused(tmp_path, x_gap, y_gap, y_row):
+    x, y, pairing = tmp_path / "x.csv", tmp_path / "y.csv", Pairing()
+    x.write_text("a,b\n" + "".join(f"{x_gap}\n" if i == 2 else f"{i}.5,7\n" for i in range(6)))
+    y.write_text("y\n" + "".join(f"{y_gap}\n" if i == y_row else f"{i}.5\n" for i in range(6)))
+    inputs = read_table(x, 2, pairing=pairing)
+    if y_row == 2:
+        np.testing.assert_array_equal(read_table(y, 1, pairing=pairing), inputs[:, :1])
+    else:
+        with pytest.raises(EdgempError, match=f"different places, first at row {min(y_row, 2) + 2} of"):
+            read_table(y, 1, pairing=pairing)
+
+
+def test_keeping_going_leaves_each_bad_row_in_its_place(tmp_path):
+    (tmp_path / "x.csv").write_text("a,b\n1,2\nERR,3\n,\n4,5,6\n7,8\n9")
+    [(rows, _)] = stream_table(tmp_path / "x.csv", 2, keep_going=True)
+    np.testing.assert_array_equal(np.nan_to_num(rows, nan=-1), [[1, 2], [-1, 3], [-1, -1], [-1, -1], [7, 8], [-1, -1]])
+
+
+@pytest.mark.filterwarnings("ignore:.*heading")
 @pytest.mark.parametrize("text", ["1,5\n-2,25\n3\n", "torque\n1,5\n-2,25\n3\n", "Test\n\ntorque\nNm\n1.5\n-2.25\n3"])
 def test_one_column(read, text):
     assert read(text, 1).tolist() == [[1.5], [-2.25], [3]]
@@ -126,16 +188,26 @@ def test_a_header_of_column_numbers_is_reported(read):
         ("1,234\t5\n7\t8\n", {"width": 2}, "row 1, column 1.*decimals or thousands"),
         (CLEAN, {"width": 4}, "row 2 has 3 columns, but 4 are needed"),
         (CLEAN, {"names": ["angle", "speed", "torque"]}, "no column is named 'speed'"),
-        ("a,b,a\n1,2,3\n", {"width": 2, "names": ["a", "b"]}, "columns 1 and 3 are both named 'a'"),
-        ("a,b\n1,5,2,5\n", {"width": 2, "names": ["a", "b"]}, "4 cells under a header of 2"),
-        ("id,a,b\nx,,2.5\ny,3.5,4.5\nz,5.5,6.5\n", {"width": 2, "names": ["a", "b"]}, "row 2, column 2 is empty"),
-        ("id,a,b\nx,,\ny,3.5,4.5\n", {"width": 2, "names": ["a", "b"]}, "row 2, column 2 is empty"),
-        ("1,2\na,b\n3,4\n", {"width": 2, "names": ["a", "b"]}, "row 2, column 1: 'a'"),
-        ("a b c\n1 2 3\n1 2 3\n4 6 \n", {"width": 2, "names": ["a", "b"]}, "row 4, column 3 is empty"),
+        ("a,b,a\n1,2,3\n", AB, "columns 1 and 3 are both named 'a'"),
+        ("a,b\n1,5,2,5\n", AB, "row 2, column 4 lies beyond"),
+        ("id,a,b\nx,,2.5\ny,3.5,4.5\nz,5.5,6.5\n", AB, "row 2, column 2 is empty"),
+        ("id,a,b\nx,,\ny,3.5,4.5\n", AB, "row 2, column 2 is empty"),
+        ("1,2\na,b\n3,4\n", AB, "row 2, column 1: 'a'"),
+        ("a b c\n1 2 3\n1 2 3\n4 6 \n", AB, "row 4, column 3 is empty"),
         (",a,b\n7,1.5,2.5\n1,3.5,4.5\n", {}, "2 columns, but 3 are needed"),
         ("angle,joint speed,torque\n", {}, "no row of numbers"),
         ("", {}, "no row of numbers"),
-        (CLEAN, {"encoding": "utf-16"}, "UTF-8"),
+        ("a;b\n1;2\n#NV;4\n5;6\n", AB, "row 3, column 1: '#NV'"),
+        ("y\n1.5\n#¡VALOR!\n2.5\n", {"width": 1}, "row 3, column 1: '#¡VALOR!'"),
+        ('a,b,note\n1,2,"hot\n3,4,ok\n5,6,ok\n', AB, "row 2 .*quote is left open"),
+        ('a,b,note\n1,2,"\n3,4,"\n5,6,ok\n', AB, "row 2 .*quote is left open"),
+        ('a,b\n"1,234","12,500"\n', AB, "row 2, column 1.*decimals or thousands"),
+        ("a;b\n900;5\n1.234;6\n", AB, "row 3, column 1.*decimals or thousands"),
+        ("id,a,b\nA1,1,2\nA2,3,4\nTotal,4,6\n", AB, "row 4 looks like a total"),
+        ("id,a,b\n" + "A,1,2\n" * 9 + "Totaal,9,18\n", AB, "row 11 looks like a total"),
+        ("400,410\n1.5,2.5\n3.5,4.5\n", {"width": 2}, "row 1, 400 410, could be data or a header"),
+        ("0\n1.5\n", {"width": 1}, "could be data or a header"),
+        ("ток;угол\n1;2\n", {"width": 2, "names": ["угол", "ток"], "encoding": "cp1251"}, "no column is named"),
     ],
 )
 def test_a_fault_is_named(read, text, options, message):
@@ -144,7 +216,9 @@ def test_a_fault_is_named(read, text, options, message):
 
 
 def test_a_fault_far_down_is_named_too(read, monkeypatch):
-    monkeypatch.setattr(tables, "BLOCK_VALUES", 20)
+    monkeypatch.setattr(numbers, "BLOCK_VALUES", 20)
+    with pytest.raises(EdgempError, match=r"row 601, column 1.*decimals or thousands"):
+        read("900,5\n" * 600 + '"1,234",5\n', 2)
     with pytest.raises(EdgempError, match=r"row 1001, column 2.*both points and commas"):
         read("1,5;2\n" * 1000 + "1;2.5\n", 2)
 
@@ -184,7 +258,7 @@ def test_what_is_written_reads_back_exactly(tmp_path, name):
 
 
 def test_streaming_needs_less_memory_than_the_file(tmp_path, monkeypatch):
-    monkeypatch.setattr(tables, "BLOCK_VALUES", 300)
+    monkeypatch.setattr(numbers, "BLOCK_VALUES", 300)
     path = tmp_path / "x.csv"
     path.write_text("1.2345678901234567,2.2345678901234567,3.2345678901234567\n" * 30_000)
     tracemalloc.start()
