@@ -11,9 +11,8 @@ import numpy as np
 
 from benchmarks.markdown_table import print_table
 from benchmarks.speed.networks import Contestant
-from edgemp.compiler.c.header import render_header
 from edgemp.emit.firmware import Model
-from edgemp.emit.headers import as_model, instruction_set_of
+from edgemp.emit.headers import as_model, header_for
 from edgemp.emit.targets import find_target
 from edgemp.harness.building import running
 from edgemp.harness.timing import time_device
@@ -68,7 +67,6 @@ def race():
     for name, model in {"emlearn": with_emlearn(net), "emx-onnx-cgen": with_emx_onnx_cgen(net)}.items():
         rows.append([f"{name}, plain", *(instructions(net, target, model, plain=True) for target in targets)])
     for method in map(Method, ("plain", "diagonal", "adjoint", "skew", "mc")):
-        headers = [render_header(net.bundle, method, instruction_set_of(target)) for target in targets]
-        models = zip(targets, (as_model(header, method) for header in headers), strict=True)
+        models = [(target, as_model(header_for(net.bundle, method, target))) for target in targets]
         rows.append([f"`{method.name}`", *(instructions(net, *each, plain=method.name == "plain") for each in models)])
     print_table(["Code", *(f"`{name}`" for name in TARGETS)], rows)

@@ -13,11 +13,20 @@ from edgemp.errors import EdgempError
 from edgemp.methods import DEFAULT_METHOD, DEFAULT_SAMPLES, METHODS
 
 _METHODS = ", ".join(METHODS)
+_GENERIC_NOTE = (
+    "These figures are for a microcontroller. --target gives the fastest code for one processor, such as host or "
+    "cortex-m55, and measures its flash and stack; `edgemp targets` lists them."
+)
+_EXTERNAL_GENERIC_NOTE = (
+    "With external weights, generic uses no vector instructions. Where the processor has them, --target is many times "
+    "faster; `edgemp targets` lists them."
+)
 
 BundlePath = Annotated[Path, typer.Argument(metavar="BUNDLE", help="An .emp file.")]
 RunTarget = Annotated[
     str, typer.Option(help="A name from `edgemp targets`, a target's folder, serial:PORT or ssh://USER@HOST.")
 ]
+Samples = Annotated[int, typer.Option(help="How many samples mc draws.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
 
@@ -26,29 +35,40 @@ def emit(
     folder: Annotated[Path, typer.Option("--out", "-o", metavar="DIR", help="The folder to write into.")],
     method: Annotated[str | None, typer.Option(help=f"One of {_METHODS}.", show_default=DEFAULT_METHOD)] = None,
     target: Annotated[str, typer.Option(help="generic, a name from `edgemp targets`, or a folder.")] = "generic",
-    project: Annotated[str | None, typer.Option(help="Also write a project: cmake or arduino.")] = None,
+    project: Annotated[str | None, typer.Option(help="library (a header and a source file), cmake or arduino.")] = None,
     harness: Annotated[bool, typer.Option("--harness", help="Also write firmware for --target serial:PORT.")] = False,
+    name: Annotated[
+        str | None, typer.Option(help="The files' name and the C prefix.", show_default="the bundle's")
+    ] = None,
+    samples: Samples = DEFAULT_SAMPLES,
+    external_weights: Annotated[
+        bool, typer.Option("--external-weights", help="Put the weights in NAME.weights, for NAME_bind.")
+    ] = False,
 ) -> None:
-    """Write the model as one C header, and report the memory that it needs."""
+    """Write the model as C, and report the memory that it needs."""
     from edgemp.emit.headers import emit_target
     from edgemp.emit.projects import emission
-    from edgemp.harness.building import measure_memory
-    from edgemp.harness.device import Memory
+    from edgemp.harness.building import measure_memory, planned_memory
     from edgemp.report.devices import memory_table
 
     bundle, processor = load(bundle_path), emit_target(target)
-    emitted = emission(bundle, method, processor, project, harness)
+    emitted = emission(
+        bundle, method, processor, project, harness, name=name, samples=samples, external_weights=external_weights
+    )
     for path in emitted.write(folder):
         results.print(str(path))
 
-    memories = {each.name: Memory(header.workspace_bytes) for each, header in emitted.headers.items()}
-    if processor is not None:
+    headers = {header.method.name: header for header in emitted.headers}
+    memories = {each: planned_memory(header) for each, header in headers.items()}
+    if processor is not None and not external_weights:  # the harness cannot bind weights
         try:
-            for each, header in emitted.headers.items():
-                memories[each.name] = measure_memory(bundle, each, header, processor)
+            for each, header in headers.items():
+                memories[each] = measure_memory(header, processor)
         except EdgempError as error:
             warnings.warn(f"The files are written, but flash and stack were not measured. {error}", stacklevel=1)
-    results.print(memory_table(memories, {each.name: header.weight_bytes for each, header in emitted.headers.items()}))
+    results.print(memory_table(memories, {each: header.weight_bytes for each, header in headers.items()}))
+    if processor is None:
+        messages.print(_EXTERNAL_GENERIC_NOTE if external_weights else _GENERIC_NOTE)
 
 
 def verify(
@@ -83,7 +103,7 @@ def bench(
     method: Annotated[
         str | None, typer.Option(help="Time only this one, beside mc and plain.", show_default="all")
     ] = None,
-    samples: Annotated[int, typer.Option(help="How many samples mc draws.")] = DEFAULT_SAMPLES,
+    samples: Samples = DEFAULT_SAMPLES,
     deadline: Annotated[
         str | None,
         typer.Option(

@@ -19,6 +19,8 @@ class InstructionSet:
     x86: bool = False
     scalar_operands: bool = False
     """Whether a multiply-add can take one factor from a core register."""
+    packs_weights: bool = True
+    """Whether, with a cache, each product gets the weights in the order in which it reads them."""
 
     @property
     def batch_rows(self) -> int:

@@ -4,20 +4,35 @@ import os
 from pathlib import Path
 
 from edgemp.bundle import Bundle
-from edgemp.emit.headers import GENERIC, emit_target, header_for
+from edgemp.compiler.c.header import GENERIC
+from edgemp.emit.headers import emit_target
+from edgemp.emit.projects import emission
 from edgemp.errors import EdgempError
-from edgemp.methods import Method
-from edgemp.support.files import PathLike, write_atomically
+from edgemp.methods import DEFAULT_SAMPLES
+from edgemp.support.files import PathLike
 
 __all__ = ["emit_c"]
 
 
-def emit_c(bundle: Bundle, folder: PathLike, method: str | None = None, target: PathLike = GENERIC) -> Path:
+def emit_c(
+    bundle: Bundle,
+    folder: PathLike,
+    method: str | None = None,
+    target: PathLike = GENERIC,
+    *,
+    name: str | None = None,
+    samples: int = DEFAULT_SAMPLES,
+    external_weights: bool = False,
+) -> Path:
     """Write one self-contained C99 header into `folder`, and return its path.
 
-    `target` picks the vector instructions: "generic" (none), "host", a name from `edgemp targets`, or a folder.
+    `target` picks the instructions: "generic" (the compiler's choice), "host", a name from `edgemp targets`, or a
+    folder. `name` replaces the bundle's as the prefix, and `samples` is for "mc". With `external_weights` the weights
+    go into NAME.weights beside the header.
     """
     if not isinstance(folder, str | os.PathLike):
         raise EdgempError(f"folder must be a path, not {folder!r}.")
-    header = header_for(bundle, Method() if method is None else Method(method), emit_target(target))
-    return write_atomically(Path(folder) / f"{header.prefix}.h", header.text)
+    emitted = emission(
+        bundle, method, emit_target(target), name=name, samples=samples, external_weights=external_weights
+    )
+    return emitted.write(Path(folder))[0]

@@ -35,6 +35,8 @@ class Model:
     prefix: str
     text: str
     samples: int = 0
+    workspace_bytes: int | None = None
+    """Without PREDICT_ONLY, which an image may be built with."""
 
 
 def harness_files(models: Sequence[Model], coverage: Coverage) -> Files:

@@ -1,7 +1,7 @@
 """The header for a method and a target."""
 
 from edgemp.bundle import Bundle
-from edgemp.compiler.c.header import Header, render_header
+from edgemp.compiler.c.header import GENERIC, Header
 from edgemp.compiler.instruction_sets import INSTRUCTION_SETS, host_instruction_set
 from edgemp.emit.firmware import Model
 from edgemp.emit.targets import Target, find_target
@@ -9,17 +9,15 @@ from edgemp.errors import EdgempError
 from edgemp.methods import Method
 from edgemp.support.files import PathLike
 
-GENERIC = "generic"
-
 
 def emit_target(name: PathLike) -> Target | None:
-    """None stands for `generic`, portable C for no processor in particular."""
+    """None stands for `generic`."""
     return None if name == GENERIC else find_target(name, others=[GENERIC])
 
 
 def instruction_set_of(target: Target | None) -> str:
     if target is None:
-        return "scalar"
+        return GENERIC
     if target.instruction_set == "host":
         return host_instruction_set().name
     if target.instruction_set not in INSTRUCTION_SETS:
@@ -30,11 +28,10 @@ def instruction_set_of(target: Target | None) -> str:
     return target.instruction_set
 
 
-def header_for(bundle: Bundle, method: Method, target: Target | None, prefix: str | None = None) -> Header:
-    if not isinstance(bundle, Bundle):
-        raise EdgempError(f"A bundle is needed, not a {type(bundle).__name__}. Use edgemp.load or edgemp.freeze.")
-    return render_header(bundle, method, instruction_set_of(target), prefix)
+def header_for(bundle: Bundle, method: Method, target: Target | None) -> Header:
+    return Header(bundle, method, instruction_set_of(target))
 
 
-def as_model(header: Header, method: Method) -> Model:
-    return Model(header.prefix, header.text, method.samples if method.traits.sampled else 0)
+def as_model(header: Header) -> Model:
+    samples = header.method.samples if header.method.traits.sampled else 0
+    return Model(header.prefix, header.text, samples, header.workspace_bytes)

@@ -6,13 +6,13 @@ import shlex
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from elftools.common.exceptions import ELFError
 from elftools.elf.constants import SH_FLAGS
 from elftools.elf.elffile import ELFFile
 
-from edgemp.bundle import Bundle
 from edgemp.compiler.c.header import Header
 from edgemp.emit import firmware
 from edgemp.emit.firmware import Coverage, Model
@@ -22,7 +22,6 @@ from edgemp.errors import EdgempError
 from edgemp.harness import processes
 from edgemp.harness.device import Firmware, Memory, Toolchain
 from edgemp.harness.link import Link
-from edgemp.methods import Method
 
 BUILD_SECONDS = 900
 
@@ -67,17 +66,21 @@ def running(
         if target.prepare:
             _run(_with_image(target.prepare, folder), target, folder)
         with processes.process_channel(target.name, _with_image(target.run, folder), folder) as channel:
-            yield Firmware(Link(channel, patience), toolchain=toolchain, flash_bytes=flash)
+            yield Firmware(Link(channel, patience), 0, toolchain, flash, model.workspace_bytes)
 
 
-def measure_memory(bundle: Bundle, method: Method, header: Header, target: Target) -> Memory:
+def planned_memory(header: Header) -> Memory:
+    return Memory(header.workspace_bytes, predict_workspace=header.predict_workspace_bytes)
+
+
+def measure_memory(header: Header, target: Target) -> Memory:
     """The stack needs a run, which is left out for a user's target: that may flash a board."""
-    model = as_model(header, method)
+    model = as_model(header)
     if target.name in shipped_names():
         with running(target, model) as device:
-            return device.memory(bundle.test_inputs[0])
+            return device.memory(header.bundle.test_inputs[0])
     with built(target, model, Coverage.PREDICT_ONLY) as folder:
-        return Memory(header.workspace_bytes, _flash_bytes(target, folder))
+        return replace(planned_memory(header), flash=_flash_bytes(target, folder))
 
 
 def is_ready(target: Target) -> bool:

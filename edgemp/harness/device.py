@@ -53,6 +53,8 @@ class Memory:
     flash: int | None = None
     stack: int | None = None
     stack_is_lower_bound: bool = False
+    predict_workspace: int | None = None
+    """The workspace under PREDICT_ONLY."""
 
 
 class Device(Protocol):
@@ -118,6 +120,7 @@ class Firmware:
     model: int = 0
     toolchain: Toolchain | None = None
     flash_bytes: int | None = None
+    full_workspace_bytes: int | None = None
     description: Description = field(init=False)
 
     def __post_init__(self) -> None:
@@ -155,7 +158,9 @@ class Firmware:
 
     def memory(self, x: Float32) -> Memory:
         stack, probed = map(int, self._ask(Command.MEASURE_STACK, 2, x))
-        return Memory(self.description.workspace_bytes, self.flash_bytes, stack, stack >= probed)
+        held = self.description.workspace_bytes
+        least = held if self.coverage == Coverage.PREDICT_ONLY else None
+        return Memory(self.full_workspace_bytes or held, self.flash_bytes, stack, stack >= probed, least)
 
     @cached_property
     def _overhead(self) -> float:

@@ -94,7 +94,7 @@ class Board:
                 channel.write(archive)
                 link = Link(channel, patience)
                 link.await_start(BUILD_SECONDS)
-                yield Firmware(link, toolchain=self._toolchain)
+                yield Firmware(link, toolchain=self._toolchain, full_workspace_bytes=model.workspace_bytes)
             finally:
                 channel.finish(seconds=5)
 

@@ -68,7 +68,7 @@ def _starter(bundle: Bundle, name: str, coverage: Coverage, patience: float) -> 
         target = find_target(name, others=[NUMBA, "serial:PORT", "ssh://HOST"])
         target.require_programs()
         running = partial(building.running, target)
-    return lambda method: running(as_model(header_for(bundle, method, target), method), coverage, patience)
+    return lambda method: running(as_model(header_for(bundle, method, target)), coverage, patience)
 
 
 def _patience(bundle: Bundle, methods: Sequence[Method]) -> float:

@@ -16,6 +16,7 @@ from edgemp.errors import EdgempError
 from edgemp.methods import DEFAULT_METHOD, DEFAULT_SAMPLES, Method
 from edgemp.predictor.sensor_noise import checked_noise
 from edgemp.predictor.team import Team
+from edgemp.reference.masks import warn_of_idle_dropout
 from edgemp.status import Status
 from edgemp.support.arrays import Float32, as_float32
 from edgemp.tables.columns import by_name
@@ -40,7 +41,9 @@ def compile(
         raise EdgempError(f"compile needs a bundle from edgemp.freeze or edgemp.load, not {type(bundle).__name__}.")
     if not isinstance(threads, Integral) or not 1 <= threads <= _MAX_THREADS:
         raise EdgempError(f"threads must be a whole number from 1 to {_MAX_THREADS}, not {threads!r}.")
-    return _warm(bundle, Method(DEFAULT_METHOD if method is None else method, samples, seed), int(threads))
+    chosen = Method(DEFAULT_METHOD if method is None else method, samples, seed)
+    warn_of_idle_dropout(bundle.network, chosen, stacklevel=2)
+    return _warm(bundle, chosen, int(threads))
 
 
 def _warm(bundle: Bundle, method: Method, threads: int) -> "Predictor":

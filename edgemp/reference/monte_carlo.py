@@ -7,6 +7,7 @@ from edgemp.graph import draws
 from edgemp.graph.layers import Dropout
 from edgemp.graph.network import Network
 from edgemp.methods import Method
+from edgemp.reference.masks import counters, dropped, hashed
 from edgemp.reference.sampling import run
 from edgemp.support.arrays import Float64
 
@@ -33,20 +34,10 @@ def cholesky(covariance: Float64) -> Float64:
 
 
 def _outputs(network: Network, seed: int, samples: NDArray[np.int64], x: Float64, factor: Float64) -> Float64:
-    def counters(stream: int, width: int) -> NDArray[np.uint32]:
-        counts = draws.stream_key(seed, stream) + samples[:, None] * width + np.arange(width)
-        return counts.astype(np.uint32)
-
     def drop(site: Dropout, values: Float64) -> Float64:
-        uniform = _hashed(counters(network.every(Dropout).index(site), site.width)) >> 8
-        return np.where(uniform < round(site.rate * 2**24), 0, values / (1 - site.rate))
+        return np.where(dropped(network, site, seed, samples), 0, values / (1 - site.rate))
 
-    words = _hashed(counters(draws.SENSOR_STREAM, len(x))[..., None] * np.uint32(3) + np.arange(3, dtype=np.uint32))
+    counts = counters(seed, draws.SENSOR_STREAM, samples, len(x))
+    words = hashed(counts[..., None] * np.uint32(3) + np.arange(3, dtype=np.uint32))
     normals = (words.view(np.uint8) - 127.5).sum(-1) / np.sqrt(256**2 - 1)
     return run(network, x + normals @ factor, drop)
-
-
-def _hashed(bits: NDArray[np.uint32]) -> NDArray[np.uint32]:
-    for shift, multiplier in ((16, 0x7FEB352D), (15, 0x846CA68B), (16, 1)):
-        bits = (bits ^ (bits >> np.uint32(shift))) * np.uint32(multiplier)
-    return bits

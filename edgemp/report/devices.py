@@ -91,6 +91,7 @@ def benchmark_json(result: Benchmark) -> dict[str, object]:
             "speed_up_over_mc": result.speed_up(method),
             "flash_bytes": measurement.memory.flash,
             "workspace_bytes": measurement.memory.workspace,
+            "predict_only_workspace_bytes": measurement.memory.predict_workspace,
             "stack_bytes": measurement.memory.stack,
         }
         for method, measurement in result.methods.items()
@@ -105,9 +106,10 @@ def benchmark_json(result: Benchmark) -> dict[str, object]:
 
 
 def memory_table(memories: Mapping[str, Memory], weights: Mapping[str, int] | None = None) -> Table:
-    table = figures_table("bytes", *["weights"] * bool(weights), "flash", "workspace", "stack")
+    table = figures_table("bytes", *["weights"] * bool(weights), "flash", "workspace", "with PREDICT_ONLY", "stack")
     for method, memory in memories.items():
-        sizes = [*([weights[method]] if weights else []), memory.flash, memory.workspace, memory.stack]
+        sizes = [*([weights[method]] if weights else []), memory.flash, memory.workspace]
+        sizes += [memory.predict_workspace, memory.stack]
         cells = ["-" if size is None else f"{size:,}" for size in sizes]
         if memory.stack_is_lower_bound:
             cells[-1] = f"at least {cells[-1]}"

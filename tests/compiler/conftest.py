@@ -4,7 +4,7 @@ import subprocess
 import numpy as np
 import pytest
 
-from edgemp.compiler.c.header import render_header
+from edgemp.compiler.c.header import Header
 from tests.toolchains import require
 
 EXPORTS = """
@@ -43,7 +43,7 @@ def build_header(tmp_path_factory):
     def build(bundle, method, instruction_set="scalar", flags=("-O1",), edit=lambda text: text):
         require("gcc")
         folder = tmp_path_factory.mktemp("header")
-        (folder / "net.h").write_text(edit(render_header(bundle, method, instruction_set).text))
+        (folder / "net.h").write_text(edit(Header(bundle, method, instruction_set).text))
         (folder / "net.c").write_text(EXPORTS)
         warnings = ["-Wall", "-Wextra", "-pedantic", "-Wdouble-promotion", "-Werror"]
         subprocess.run(["gcc", "-std=c99", *warnings, *flags, "-fPIC", "-c", "net.c"], cwd=folder, check=True)

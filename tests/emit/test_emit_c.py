@@ -14,7 +14,13 @@ def test_one_header_is_written_and_the_same_bundle_gives_the_same_bytes(tmp_path
 
 @pytest.mark.parametrize(
     ("target", "instruction_set"),
-    [("generic", "scalar"), ("cortex-m4f", "scalar"), ("cortex-m55", "helium"), ("aarch64", "neon"), ("host", None)],
+    [
+        ("generic", "avx512 or avx2 or vector128 or scalar"),
+        ("cortex-m4f", "scalar"),
+        ("cortex-m55", "helium"),
+        ("aarch64", "neon"),
+        ("host", None),
+    ],
 )
 def test_the_target_picks_the_instruction_set_and_needs_no_tools(tmp_path, monkeypatch, target, instruction_set):
     monkeypatch.setenv("PATH", "")

@@ -130,4 +130,4 @@ def test_the_sketches_compile_for_arm(tmp_path, sketch, processor):
 
 def test_a_long_name_still_gives_each_method_its_own_header():
     emitted = emission(mlp(name="n" * 200), None, None, None, harness=True)
-    assert len({header.prefix for header in emitted.headers.values()}) == len(METHODS)
+    assert len({header.prefix for header in emitted.headers}) == len(METHODS)

@@ -73,7 +73,7 @@ def test_status_bits_verify_on_the_users_rows(bundle):
 @pytest.mark.parametrize("method", ["skew", "plain"])
 def test_a_header_with_one_altered_weight_fails(method):
     target, bundle = ready_target("host"), BUNDLE
-    model = as_model(header_for(bundle, Method(method), target), Method(method))
+    model = as_model(header_for(bundle, Method(method), target))
     altered = replace(model, text=alter_one_weight(model.text, bundle))
     with running(target, altered, Coverage.WITH_INPUT_COVARIANCE) as device:
         assert {"mean", "self-test", "linearize mean"} <= failures(bundle, method, device)

@@ -1,25 +1,27 @@
-"""Write a bundle and a method as one self-contained C header."""
+"""Write a bundle and a method as C: one self-contained header, or a header and a source file."""
 
+import hashlib
 import re
 import textwrap
-from dataclasses import dataclass
+from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
-from edgemp import reference
 from edgemp.bundle import Bundle
-from edgemp.compiler.c.printer import LINE_LENGTH, CPrinter, float_literal
-from edgemp.compiler.instruction_sets import INSTRUCTION_SETS
-from edgemp.compiler.language import ir
-from edgemp.compiler.plan import memory
-from edgemp.compiler.plan.entries import Planner
+from edgemp.compiler.c.body import Body
+from edgemp.compiler.c.printer import LINE_LENGTH, float_literal
+from edgemp.compiler.c.selftest import TEST_ROWS, selftest_tables
+from edgemp.compiler.c.weights import Block, Table
+from edgemp.compiler.instruction_sets import INSTRUCTION_SETS, InstructionSet
 from edgemp.graph.layers import Activation, Dropout, Node
 from edgemp.methods import Method
-from edgemp.rules import dense
 from edgemp.status import Status
 from edgemp.support import templates
 
-_SELFTEST_ROWS = 4
+GENERIC = "generic"
+"""For no processor in particular. The header has a body for each vector width, and the compiler picks one."""
+
 _LONGEST_PREFIX = 64
 # A header with one of these names would hide a system header from the whole project.
 _SYSTEM_HEADERS = (
@@ -28,13 +30,81 @@ _SYSTEM_HEADERS = (
 )
 
 
-@dataclass(frozen=True)
 class Header:
-    text: str
-    prefix: str
-    workspace_bytes: int
-    weight_bytes: int
-    """The constants that `predict` needs."""
+    """With `external_weights` the C holds no weights, and is the same for every bundle of one architecture."""
+
+    def __init__(
+        self,
+        bundle: Bundle,
+        method: Method,
+        instruction_set: str,
+        name: str | None = None,
+        *,
+        external_weights: bool = False,
+    ) -> None:
+        self.bundle, self.method, self.prefix = bundle, method, c_name(name or bundle.name)
+        sets = _instruction_sets(instruction_set, external_weights)
+        self._bodies = [Body(bundle, method, isa, self.prefix, external_weights) for isa in sets]
+        self._test_tables = selftest_tables(bundle, method)
+        fit = bundle.calibration and bundle.calibration.fits.get(method.name)
+        self._conformal_factors = fit.conformal_factor if fit else None
+        self._block = self._external_block() if external_weights else None
+
+        portable = self._bodies[-1]
+        self.workspace_bytes, self.predict_workspace_bytes = 4 * portable.floats, 4 * portable.predict_floats
+        self.weight_bytes = sum(len(table.content) for table in portable.predict_tables)
+        """The constants that `predict` needs."""
+
+    @cached_property
+    def text(self) -> str:
+        return self._render("header.h", library=False)
+
+    def library(self) -> tuple[str, str]:
+        """A header of declarations, and its source file."""
+        return self._render("header.h", library=True), self._render("library.c", library=True)
+
+    def weights(self) -> bytes | None:
+        """The block for `bind`, if the weights are external."""
+        return self._block.packed(int(self._layout, 16)) if self._block else None
+
+    def _external_block(self) -> Block:
+        (body,) = self._bodies
+        bundle_hash = Table.of("bundle_hash", np.frombuffer(f"{self.bundle.sha256}\0".encode(), np.uint8))
+        factors = [] if self._conformal_factors is None else [Table.of("conformal_table", self._conformal_factors)]
+        return Block([bundle_hash, *factors, *body.tables, *self._test_tables], alignment=4 * body.isa.lanes)
+
+    @cached_property
+    def _layout(self) -> str:
+        """A hash of all that weights must agree with: the code, which has rates and bounds in it, and the tables."""
+        body = self._bodies[-1]
+        sizes = [(table.name, table.type, len(table.content)) for table in body.tables + self._test_tables]
+        return _hash(body.printed("model")[0], sizes, [(each.isa.name, each.floats) for each in self._bodies])
+
+    def _render(self, template: str, *, library: bool) -> str:
+        bundle, factors = self.bundle, self._conformal_factors
+        lanes_by_table: dict[Table, list[int]] = {}
+        for body in self._bodies:
+            for table in body.tables + self._test_tables:
+                lanes_by_table.setdefault(table, []).append(body.isa.lanes)
+        identity = _hash(self._layout, self.method, self.prefix, library, None if self._block else bundle.sha256)
+        return templates.render(
+            f"header/{template}.j2",
+            p=self.prefix,
+            P=self.prefix.upper(),
+            guard=f"{self.prefix.upper()}_EDGEMP_{identity}",
+            layout=self._layout,
+            library=library,
+            external=self._block,
+            bundle=bundle,
+            method=self.method,
+            bodies=self._bodies,
+            tables=lanes_by_table,
+            layers=_layers(bundle),
+            names={"Inputs": _listed(bundle.input_names), "Outputs": _listed(bundle.output_names)},
+            statuses=list(Status),
+            conformal_factors=None if factors is None else ", ".join(map(float_literal, factors.tolist())),
+            test_rows=TEST_ROWS,
+        )
 
 
 def c_name(name: str) -> str:
@@ -44,39 +114,16 @@ def c_name(name: str) -> str:
     return word if usable else f"model_{word}".rstrip("_")
 
 
-def render_header(bundle: Bundle, method: Method, instruction_set: str, prefix: str | None = None) -> Header:
-    isa, prefix = INSTRUCTION_SETS[instruction_set], c_name(prefix or bundle.name)
-    planner, printer = Planner(bundle, method, isa), CPrinter(prefix, isa)
-    predict, linearize = entries = [planner.predict(), planner.linearize()]
-    called = [function for function in ir.with_callees(entries) if function not in entries]
-    rules = [printer.rule(function) for function in called if function.name != dense.load_burst.__name__]
-    bodies = {"predict": printer.entry_body(predict), "linearize": printer.entry_body(linearize)}
-    floats = memory.workspace_size(entries)
-    text = templates.render(
-        "header.h.j2",
-        p=prefix,
-        P=prefix.upper(),
-        bundle=bundle,
-        method=method,
-        isa=isa,
-        layers=_layers(bundle),
-        names={"Inputs": _listed(bundle.input_names), "Outputs": _listed(bundle.output_names)},
-        statuses=list(Status),
-        workspace_floats=floats,
-        constants=[(each.name, each.values.size, _initialiser(each.values)) for each in ir.constants(entries)],
-        conformal_factors=_conformal_factors(bundle, method),
-        rules=rules,
-        bodies=bodies,
-        used=printer.primitives | {function.name for function in called},
-        **_selftest(bundle, method),
-    )
-    workspace_bytes = 4 * isa.padded(floats + 2 * bundle.outputs)
-    return Header(text, prefix, workspace_bytes, 4 * sum(each.values.size for each in ir.constants([predict])))
+def _instruction_sets(name: str, external_weights: bool) -> list[InstructionSet]:
+    """The last is the fallback. codegen/header/compilers.h.j2 chooses among them."""
+    if name != GENERIC:
+        return [INSTRUCTION_SETS[name]]
+    vectors = [] if external_weights else ["avx512", "avx2", "vector128"]  # one block must fit every build
+    return [*(replace(INSTRUCTION_SETS[each], packs_weights=False) for each in vectors), INSTRUCTION_SETS["scalar"]]
 
 
-def _initialiser(values: np.ndarray) -> str:
-    literals = [f"{float_literal(value)}," for value in values.ravel().tolist()]
-    return "\n".join("    " + " ".join(literals[start : start + 7]) for start in range(0, len(literals), 7))
+def _hash(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16].upper()
 
 
 def _layers(bundle: Bundle) -> list[str]:
@@ -96,27 +143,3 @@ def _listed(names: tuple[str, ...] | None) -> list[str]:
     """Users' names, cut down to characters that cannot end a comment."""
     plain = (re.sub(r"[^A-Za-z0-9_.:()\[\] -]", "_", name) for name in names or ())
     return textwrap.wrap(", ".join(plain), LINE_LENGTH - 6)
-
-
-def _conformal_factors(bundle: Bundle, method: Method) -> str | None:
-    fit = bundle.calibration and bundle.calibration.fits.get(method.name)
-    return ", ".join(map(float_literal, fit.conformal_factor.tolist())) if fit else None
-
-
-def _selftest(bundle: Bundle, method: Method) -> dict[str, object]:
-    rows = bundle.test_inputs[:_SELFTEST_ROWS]
-    expected = reference.expected(bundle, rows, method)
-    std = np.sqrt(expected.variance)
-    bounds = [
-        expected.mean - expected.mean_tolerance,
-        expected.mean + expected.mean_tolerance,
-        np.maximum(std - expected.std_tolerance, 0) ** 2,
-        (std + expected.std_tolerance) ** 2,
-    ]
-    largest = np.finfo(np.float32).max
-    return {
-        "test_rows": len(rows),
-        "test_inputs": _initialiser(rows),
-        "test_bounds": _initialiser(np.clip(np.nan_to_num(np.stack(bounds, -1)), -largest, largest)),
-        "test_statuses": ", ".join(map(str, expected.status & (Status.NOT_FINITE | Status.NO_UNCERTAINTY))),
-    }

@@ -26,8 +26,6 @@ _PREFIXES = {"negate": "-", "not": "!", "int": "(int)", "float": "(float)"}
 
 def float_literal(value: float) -> str:
     """The shortest spelling that gives the same float32."""
-    if not math.isfinite(value):
-        return "NAN" if math.isnan(value) else "INFINITY" if value > 0 else "-INFINITY"
     return f"{np.float32(value)!s}f"
 
 
@@ -55,20 +53,22 @@ class CPrinter:
         lines = [f"{head}({', '.join(parameters)})", "{", *_indented([*self._block(function.body), *ending]), "}"]
         return "\n".join(([comment(function.comment)] if function.comment else []) + _wrapped(lines))
 
-    def entry_body(self, function: ir.Function) -> str:
-        """The statements of an entry point whose workspace is `work`."""
+    def entry(self, function: ir.Function) -> str:
+        """An entry point, which takes the workspace after its own parameters."""
+        prefix, read = self._prefix, set(function.expressions())
+        parameters = [*map(self._declaration, function.parameters), f"{prefix}_workspace *work"]
         offsets = [f"{buffer.name} = {offset}" for buffer, offset in function.offsets.items()]
-        read = set(function.expressions())
         lines = [
             "enum { /* where each vector starts in the workspace */",
             *_indented([f"{offset}," for offset in offsets[:-1]] + offsets[-1:]),
             "};",
-            "float *const w = work->floats;",
+            f"float *const w = {prefix}_scratch(work);",
             *(f"(void){parameter.name};" for parameter in function.parameters if parameter not in read),
             *self._block(function.body),
             f"return {self._expression(function.results[0])};",
         ]
-        return "\n".join(_wrapped(_indented(lines)))
+        head = f"{prefix.upper()}_FUNCTION int {prefix}_run_{function.name}({', '.join(parameters)})"
+        return "\n".join(_wrapped([head, "{", *_indented(lines), "}"]))
 
     def _type(self, kind: Type) -> str:
         if kind in ir.POINTERS:
@@ -111,6 +111,9 @@ class CPrinter:
 
     def _spelling(self, expression: ir.Expression) -> tuple[str, int]:
         match expression:
+            case ir.Literal(Type.FLOAT, value) if not math.isfinite(value):
+                name = "NAN" if math.isnan(value) else "INFINITY"  # those of math.h do not survive -ffast-math
+                return f"{'-' * (value < 0)}{self._prefix.upper()}_{name}", 4
             case ir.Literal(Type.FLOAT, value):
                 return float_literal(value), 4
             case ir.Literal(Type.BITS, value):

@@ -27,8 +27,10 @@ P = ParamSpec("P")
 class PlanBuilder(Storage):
     """Entry points are built one after another, and share their rules and constants."""
 
-    def __init__(self, instruction_set: InstructionSet) -> None:
+    def __init__(self, instruction_set: InstructionSet, *, fixed_layout: bool = False) -> None:
         super().__init__(instruction_set)
+        self.fixed_layout = fixed_layout
+        """The weights will be swapped for another training's, so plan even the parts that this one's fits left out."""
         self.plans: dict[str, list[Step]] = {}
         """Each finished entry point's steps, after the passes."""
         self._steps: list[Step] = []

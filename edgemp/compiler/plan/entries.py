@@ -24,8 +24,10 @@ from edgemp.rules import boundary, calibration
 
 
 class Planner:
-    def __init__(self, bundle: Bundle, method: Method, instruction_set: InstructionSet) -> None:
-        self.builder = PlanBuilder(instruction_set)
+    def __init__(
+        self, bundle: Bundle, method: Method, instruction_set: InstructionSet, *, fixed_layout: bool = False
+    ) -> None:
+        self.builder = PlanBuilder(instruction_set, fixed_layout=fixed_layout)
         self._method, self._inputs, self._outputs = method, bundle.inputs, bundle.outputs
         self._uncertain = method.traits.uncertain
         self._calibration = bundle.calibration if self._uncertain else None

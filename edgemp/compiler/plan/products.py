@@ -37,7 +37,7 @@ def _calls(product: Product, storage: Storage) -> Iterator[Call]:
     if dot and y.width < y.stride:
         yield from (Call.of(vectors.clear, target.size, target) for target in product.writes)
     bias = None if product.backward or matrix.bias is None else storage.constant(f"{matrix.name}_bias", matrix.bias)
-    streams_from_far = isa.x86 and matrix.weight.size >= _PREFETCHED_WEIGHTS
+    streams_from_far = isa.x86 and isa.packs_weights and matrix.weight.size >= _PREFETCHED_WEIGHTS
     x2 = product.x2 if product.odds is None else None
     tile_rows, tile_columns = _best_tile(isa, dot, x.rows, columns, len(product.writes))
     for first_column, width, panels in _runs(columns, tile_columns):
@@ -92,7 +92,7 @@ def _weights(
     layout, weight = (
         ("rows", product.matrix.weight) if dot != product.backward else ("columns", product.matrix.weight.T)
     )
-    if storage.instruction_set.microcontroller:
+    if storage.instruction_set.microcontroller or not storage.instruction_set.packs_weights:
         whole = storage.constant(name, weight, layout=layout)
         step, column = (lanes, whole.stride) if dot else (whole.stride, lanes)
         return whole + first * column, (width * column, step, column)

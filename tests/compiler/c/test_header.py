@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from edgemp import Status
-from edgemp.compiler.c.header import c_name, render_header
+from edgemp.compiler.c.header import Header, c_name
 from edgemp.compiler.instruction_sets import host_instruction_set
 from edgemp.graph.layers import Dense, Input
 from edgemp.methods import METHODS, Method
@@ -47,7 +47,7 @@ def run(folder, *command):
 
 
 def write(folder, bundle, method="skew", instruction_set="scalar", main=MAIN):
-    header = render_header(bundle, Method(method), instruction_set)
+    header = Header(bundle, Method(method), instruction_set)
     (folder / f"{header.prefix}.h").write_text(header.text)
     (folder / "main.c").write_text(main)
     return header
@@ -121,7 +121,7 @@ def test_weights_are_exact_and_bytes_repeat(build_header):
     layer = Dense(sources=(dropout(Input(size=1)),), weight=weights, bias=np.zeros(3))
     bundle = bundle_of(activation(layer, "clip", (0, np.inf)))
     assert np.array_equal(build_header(bundle, Method("plain")).predict([[1]])[0][0], weights[:, 0])
-    assert render_header(every_layer(), Method(), "neon").text == render_header(every_layer(), Method(), "neon").text
+    assert Header(every_layer(), Method(), "neon").text == Header(every_layer(), Method(), "neon").text
 
 
 @pytest.mark.parametrize("method", ["skew", "mc"])

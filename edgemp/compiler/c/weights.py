@@ -1,0 +1,63 @@
+"""A header's constants: as C arrays, or as one checked block that firmware is given at run time."""
+
+import struct
+import zlib
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+_C_TYPES = {"float32": "float", "float16": "uint16_t", "int8": "int8_t", "uint8": "uint8_t", "int16": "int16_t"}
+_HEADING = struct.Struct("<IQ")
+"""The CRC-32 of all that follows it, and the hash of the layout."""
+
+
+@dataclass(frozen=True)
+class Table:
+    """A named array. Equal tables are stored once."""
+
+    name: str
+    type: str
+    """In C, which holds a float16 as its bits."""
+    content: bytes = field(repr=False)
+    """Little-endian."""
+
+    @classmethod
+    def of(cls, name: str, values: np.ndarray) -> "Table":
+        return cls(name, _C_TYPES[values.dtype.name], values.astype(values.dtype.newbyteorder("<")).tobytes())
+
+    @property
+    def values(self) -> np.ndarray:
+        element = np.dtype("float32" if self.type == "float" else self.type.removesuffix("_t"))
+        return np.frombuffer(self.content, element.newbyteorder("<"))
+
+    @property
+    def crc(self) -> int:
+        return zlib.crc32(self.content)
+
+    @cached_property
+    def initialiser(self) -> str:
+        """A float has the shortest spelling that gives the same bits."""
+        suffix, per_line = ("f,", 7) if self.type == "float" else (",", 14)
+        literals = [text + suffix for text in map(str, self.values)]
+        return "\n".join("    " + " ".join(literals[at : at + per_line]) for at in range(0, len(literals), per_line))
+
+
+class Block:
+    """The contents of a .weights file. Where each table starts follows from the sizes alone."""
+
+    def __init__(self, tables: Iterable[Table], alignment: int) -> None:
+        self.starts: dict[Table, int] = {}
+        self.size = _HEADING.size
+        for table in tables:
+            self.starts[table] = -(-self.size // alignment) * alignment
+            self.size = self.starts[table] + -(-len(table.content) // 4) * 4
+
+    def packed(self, layout: int) -> bytes:
+        block = bytearray(self.size)
+        for table, start in self.starts.items():
+            block[start : start + len(table.content)] = table.content
+        _HEADING.pack_into(block, 0, 0, layout)
+        _HEADING.pack_into(block, 0, zlib.crc32(block[4:]), layout)
+        return bytes(block)

@@ -1,0 +1,54 @@
+"""The masks that the compiled `mc` draws. They are known in advance, and so is whether they drop anything."""
+
+import math
+import warnings
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgemp.graph import draws
+from edgemp.graph.layers import Dropout
+from edgemp.graph.network import Network
+from edgemp.methods import MAX_SAMPLES, Method
+
+_DROPS_OF_EACH_UNIT = 10
+"""With as many, a unit's share of the std is known to about a sixth."""
+_DRAWS_AT_ONCE = 2**16
+
+
+def dropped(network: Network, site: Dropout, seed: int, samples: NDArray[np.int64]) -> NDArray[np.bool_]:
+    """For each of the numbered `samples`, whether each unit is dropped."""
+    uniform = hashed(counters(seed, network.every(Dropout).index(site), samples, site.width)) >> 8
+    return np.asarray(uniform < round(site.rate * 2**24))
+
+
+def counters(seed: int, stream: int, samples: NDArray[np.int64], width: int) -> NDArray[np.uint32]:
+    return (draws.stream_key(seed, stream) + samples[:, None] * width + np.arange(width)).astype(np.uint32)
+
+
+def hashed(bits: NDArray[np.uint32]) -> NDArray[np.uint32]:
+    for shift, multiplier in ((16, 0x7FEB352D), (15, 0x846CA68B), (16, 1)):
+        bits = (bits ^ (bits >> np.uint32(shift))) * np.uint32(multiplier)
+    return bits
+
+
+def warn_of_idle_dropout(network: Network, method: Method, stacklevel: int) -> None:
+    """`stacklevel` is as the caller would give it to `warnings.warn`."""
+    sites = network.every(Dropout) if method.traits.sampled else []
+    if not (idle := [site for site in sites if not _ever_drops(network, site, method)]):
+        return
+    rate = min(site.rate for site in idle)
+    enough = math.ceil(round(_DROPS_OF_EACH_UNIT / rate, 2))
+    remedy = f"Use {enough:,} samples or more" if enough <= MAX_SAMPLES else "No number of samples is enough"
+    where = "any dropout site" if idle == list(sites) else f"{len(idle)} of {len(sites)} dropout sites"
+    warnings.warn(
+        f"The {method.samples:,} samples of {method.name} drop nothing at {where}, at a rate of {rate:g}, so the "
+        f"variance is too small or 0. {remedy}; a single shot such as skew needs none.",
+        stacklevel=stacklevel + 1,
+    )
+
+
+def _ever_drops(network: Network, site: Dropout, method: Method) -> bool:
+    step = _DRAWS_AT_ONCE // site.width + 1
+    chunks = (np.arange(start, min(start + step, method.samples)) for start in range(0, method.samples, step))
+    return any(dropped(network, site, method.seed, samples).any() for samples in chunks)
