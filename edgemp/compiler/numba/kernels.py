@@ -27,7 +27,7 @@ class Kernels:
     def __init__(self, bundle: Bundle, method: Method, instruction_set: InstructionSet) -> None:
         planner = Planner(bundle, method, instruction_set)
         entries = [planner.predict(), planner.linearize(takes_variance=True), *filter(None, [planner.predict_block()])]
-        self.weights, positions = _packed(ir.constants(entries))
+        self.weights, positions = packed(ir.constants(entries))
         code = [Native.of(module_text(entry, instruction_set.lanes, positions)) for entry in entries]
         predict, self._linearize, *block = code
         # The first weight is a stamp, so that a function never runs on weights that were packed for another.
@@ -54,24 +54,24 @@ class Kernels:
         return self._jit(_linearize, parameters, LINEARIZE=self._linearize)
 
     def new_workspace(self) -> Float32:
-        return _aligned_zeros(self._sizes["WORKSPACE"])
+        return aligned_zeros(self._sizes["WORKSPACE"])
 
     def _jit(self, template: Any, parameters: tuple[Any, ...], **code: Native) -> Any:
         batched = template in (_predict_rows, _linearize_rows)
         return jit(template, (_in(1), _out(1), *parameters), {**self._sizes, **code}, nogil=batched)
 
 
-def _packed(constants: list[ir.Constant]) -> tuple[Float32, dict[ir.Constant, int]]:
+def packed(constants: list[ir.Constant]) -> tuple[Float32, dict[ir.Constant, int]]:
     """One array with each constant at the start of a cache line, and the first line left free."""
     lines = (-(-constant.values.size // CACHE_LINE) * CACHE_LINE for constant in constants)
     *starts, size = accumulate(lines, initial=CACHE_LINE)
-    weights, positions = _aligned_zeros(size), dict(zip(constants, starts, strict=True))
+    weights, positions = aligned_zeros(size), dict(zip(constants, starts, strict=True))
     for constant, start in positions.items():
         weights[start : start + constant.values.size] = constant.values
     return weights, positions
 
 
-def _aligned_zeros(size: int) -> Float32:
+def aligned_zeros(size: int) -> Float32:
     spare = np.zeros(size + CACHE_LINE, np.float32)
     start = -spare.ctypes.data // 4 % CACHE_LINE
     return spare[start : start + size]

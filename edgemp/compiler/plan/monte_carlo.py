@@ -11,7 +11,7 @@ from edgemp.graph.layers import Dropout
 from edgemp.graph.network import Network
 from edgemp.graph.structure import SoftmaxHead
 from edgemp.methods import Method
-from edgemp.rules import sampling
+from edgemp.rules import sampling, units
 
 
 def sample(
@@ -30,12 +30,12 @@ def sample(
     with builder.repeat("sample", method.samples, rows) as first:
         if noise:
             normals = builder.buffer("normals", request.x.width, rows)
-            key = _key(builder, "sensor", method.seed, draws.SENSOR_STREAM)
+            key = _key(builder, "sensor", method.seed, draws.SENSOR_STREAM, request.salt)
             builder.call(sampling.draw_normals, rows, normals.width, normals.stride, key, first, normals)
             sweep.signals[network.input] = Signal(_scattered(builder, request.x, noise, factor, normals))
         for node in network.nodes:
             if isinstance(node, Dropout):
-                key = _key(builder, builder.label(node), method.seed, sites.index(node))
+                key = _key(builder, builder.label(node), method.seed, sites.index(node), request.salt)
                 x, y = sweep.signals[node.source].mean, builder.buffer("samples", node.width, rows)
                 builder.call(sampling.drop_at_random, rows, y.width, y.stride, node.rate, key, first, x, x.step, y)
                 sweep.signals[node] = Signal(y)
@@ -56,8 +56,9 @@ def sample(
     return Estimate(mean, spread)
 
 
-def _key(builder: PlanBuilder, owner: str, seed: int, stream: int) -> Place:
-    return builder.constant(f"{owner}_random_key", divmod(draws.stream_key(seed, stream), 2**16))
+def _key(builder: PlanBuilder, owner: str, seed: int, stream: int, salt: Place | None) -> Place:
+    key = builder.constant(f"{owner}_random_key", divmod(draws.stream_key(seed, stream), 2**16))
+    return builder.map("salted_key", units.plus, key, salt) if salt else key
 
 
 def _noise_factor(builder: PlanBuilder, noise: SensorNoise | None) -> Place | None:

@@ -79,6 +79,8 @@ class Request:
     jacobian: bool = False
     jacobian_if: Place | None = None
     """The caller's array, which is NULL when the Jacobian can be skipped after all."""
+    salt: Place | None = None
+    """Two whole numbers below 2**16 that give a sampled method other draws."""
 
 
 @dataclass(frozen=True)
