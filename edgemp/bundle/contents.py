@@ -8,7 +8,7 @@ from edgemp.bundle import archive, format
 from edgemp.bundle.calibration import Calibration
 from edgemp.errors import EdgempError
 from edgemp.graph.network import Network
-from edgemp.support.arrays import Float32, as_rows, frozen_array
+from edgemp.support.arrays import Float32, as_rows, as_variances, frozen_array
 from edgemp.support.files import PathLike, write_atomically
 
 MAX_NAME_LENGTH = 200
@@ -96,9 +96,7 @@ def _checked_variance(values: Any, count: int) -> Float32 | None:
     if values is None:
         return None
     variance = frozen_array(values, "input_variance", (count,))
-    if (variance < 0).any():
-        raise EdgempError("input_variance has a negative value. Give each input's standard deviation, squared.")
-    return variance if variance.any() else None
+    return variance if as_variances(variance, "input_variance", (count,)).any() else None
 
 
 def _restored(document: archive.Document) -> Bundle:

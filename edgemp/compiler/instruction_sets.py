@@ -49,9 +49,12 @@ def host_instruction_set() -> InstructionSet:
     """The widest set that Numba will compile for here. NUMBA_CPU_FEATURES narrows it."""
     if platform.machine().lower() in ("aarch64", "arm64"):
         return INSTRUCTION_SETS["neon"]
-    from numba.core import codegen, config
+    from llvmlite.binding import get_host_cpu_features
+    from numba import config
 
-    features = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+    features = config.CPU_FEATURES
+    if features is None:
+        features = get_host_cpu_features().flatten() if config.ENABLE_AVX else ""
     for name, needs in (("avx512", {"+avx512f"}), ("avx2", {"+avx2", "+fma"})):
         if needs <= set(features.split(",")):
             return INSTRUCTION_SETS[name]

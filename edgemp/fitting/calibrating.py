@@ -18,11 +18,11 @@ from edgemp.fitting.likelihood import fit_scale_and_noise
 from edgemp.fitting.order import ready_for
 from edgemp.methods import DEFAULT_METHOD, Method
 from edgemp.predictor import Predictor
-from edgemp.support.arrays import Float64, as_float32, as_rows
+from edgemp.support.arrays import Float64, as_float32, as_rows, as_variances
 from edgemp.support.progress import Progress, no_progress
 from edgemp.tables.columns import by_name
 from edgemp.trust.coverage import Residuals, fewest_conformal_rows, gaussian_factor
-from edgemp.trust.moments import Predictions, RowNumbers, Rows, as_variances, resolution
+from edgemp.trust.moments import Predictions, RowNumbers, Rows, resolution
 from edgemp.trust.outputs import Outputs, VarianceOutput
 
 # The rest of the rows fit the scale and the noise.

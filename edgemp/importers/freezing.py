@@ -14,7 +14,7 @@ from edgemp.importers.capture import Examples, Source
 from edgemp.importers.scalers import Scaler, in_physical_units, warn_of_unused_normaliser
 from edgemp.importers.sources import default_name, open_model
 from edgemp.importers.variances import check_variances
-from edgemp.support.arrays import Float32, as_float32, as_rows
+from edgemp.support.arrays import as_float32, as_rows, as_variances
 from edgemp.support.files import PathLike
 from edgemp.tables import read_table, row_shape
 from edgemp.tables.columns import by_name, labels_of
@@ -86,7 +86,7 @@ def freeze(
         test_outputs=expected[: checks.TEST_ROWS].astype(np.float32),
         input_names=input_names,
         output_names=output_names,
-        input_variance=_per_input(input_variance, width),
+        input_variance=None if input_variance is None else as_variances(input_variance, "input_variance", (width,)),
     )
     check_variances(bundle, allow_deterministic)
     return bundle
@@ -133,10 +133,3 @@ def _examples(inputs: Any, source: Source) -> Examples:
 def _normalised(examples: Examples, input_scaler: Any) -> Examples:
     scaler = Scaler.of(input_scaler, examples.rows.shape[1], "input_scaler")
     return replace(examples, rows=scaler.normalised(examples.rows))
-
-
-def _per_input(input_variance: Any, width: int) -> Float32 | None:
-    if input_variance is None:
-        return None
-    variance = as_float32(input_variance, "input_variance")
-    return np.full(width, variance) if variance.ndim == 0 else variance

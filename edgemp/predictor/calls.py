@@ -1,7 +1,7 @@
 """The predictor, and the calls that it takes."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from numbers import Integral
 from typing import Any
 
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from edgemp.bundle import Bundle
 from edgemp.compiler.instruction_sets import host_instruction_set
 from edgemp.compiler.numba.kernels import Kernels
-from edgemp.compiler.numba.teamwork import Seat
+from edgemp.compiler.numba.teamwork import SharedBatch
 from edgemp.errors import EdgempError
 from edgemp.methods import DEFAULT_METHOD, DEFAULT_SAMPLES, Method
 from edgemp.predictor.sensor_noise import checked_noise
@@ -26,6 +26,7 @@ Statuses = NDArray[np.int32]
 _UNUSABLE = int(Status.NOT_FINITE | Status.NO_UNCERTAINTY)
 _MAX_THREADS = 256
 _WORTH_A_THREAD = 2_000_000  # multiply-adds that take about as long as waking one
+_STRETCH = 200_000_000  # multiply-adds that keep a thread busy for some hundredths of a second
 _COVARIANCE_FLOATS = 2**22  # held at a time, when only their diagonals are wanted
 
 
@@ -62,7 +63,10 @@ class Predictor:
         self._bundle, self._method, self._threads = bundle, method, threads
         self._inputs, self._outputs, self._input_names = bundle.inputs, bundle.outputs, bundle.input_names
         passes = method.samples if method.traits.sampled else 2
-        self._rows_per_thread = 1 + _WORTH_A_THREAD // (passes * bundle.network.multiply_adds + 100)
+        cost = passes * bundle.network.multiply_adds + 100
+        self._rows_per_thread = 1 + _WORTH_A_THREAD // cost
+        block = host_instruction_set().batch_rows  # a stretch is whole blocks, so that no last digit depends on it
+        self._rows_per_stretch = threads * block * (1 + _STRETCH // (block * cost))
         self._kernels = Kernels(bundle, method, host_instruction_set())
         self.weights = self._kernels.weights
         """The first argument of `kernel` and `linearize_kernel`."""
@@ -100,7 +104,7 @@ class Predictor:
     def __call__(self, x: Any, *, input_variance: Any = None, input_covariance: Any = None) -> tuple[Float32, Float32]:
         """The mean and the variance of each output, for one row (d,) or for many (n, d)."""
         rows, single = self._rows(x)
-        mean, variance, statuses = self._predict_rows(rows, *checked_noise(rows, input_variance, input_covariance))
+        mean, variance, statuses = self.unchecked(rows, input_variance, input_covariance)
         _require_usable(rows, statuses)
         return (mean[0], variance[0]) if single else (mean, variance)
 
@@ -121,8 +125,12 @@ class Predictor:
     def status(self, x: Any, *, input_variance: Any = None, input_covariance: Any = None) -> Status | Statuses:
         """The status of one row, or an array with that of each row. Bad values are reported, not raised."""
         rows, single = self._rows(x)
-        statuses = self._predict_rows(rows, *checked_noise(rows, input_variance, input_covariance))[2]
+        statuses = self.unchecked(rows, input_variance, input_covariance)[2]
         return Status(int(statuses[0])) if single else statuses
+
+    def unchecked(self, rows: Float32, input_variance: Any, input_covariance: Any) -> tuple[Float32, Float32, Statuses]:
+        """Internal: the means, variances and statuses of rows (n, d), whether they are usable or not."""
+        return self._predict_rows(rows, *checked_noise(rows, input_variance, input_covariance))
 
     def _rows(self, x: Any) -> tuple[Float32, bool]:
         array, d = as_float32(by_name(x, self._input_names, "x"), "x"), self._inputs
@@ -145,12 +153,12 @@ class Predictor:
         shape = len(x), self._outputs
         mean, variance, statuses = np.empty(shape, np.float32), np.empty(shape, np.float32), np.zeros(len(x), np.int32)
         if input_variance is None and input_covariance is None:
-            self._share(self._kernels.predict_rows, x, mean, variance, statuses)
+            self._share(self._kernels.predict_rows, (x, mean, variance, statuses), self._rows_per_stretch)
             return mean, variance, statuses
-        step = _COVARIANCE_FLOATS // self._outputs**2
-        for part in (slice(start, start + step) for start in range(0, len(x), step)):
-            noise = None if input_variance is None else input_variance[part], input_covariance
-            (mean[part], covariance), statuses[part] = self._linearize_rows(x[part], *noise, with_jacobian=False)
+        step = max(1, _COVARIANCE_FLOATS // self._outputs**2)
+        for start in range(0, len(x), step):
+            given, part = _cut((x, input_variance, input_covariance), start, step), slice(start, start + step)
+            (mean[part], covariance), statuses[part] = self._linearize_rows(*given, with_jacobian=False)
             variance[part] = np.diagonal(covariance, axis1=1, axis2=2)
         return mean, variance, statuses
 
@@ -158,24 +166,26 @@ class Predictor:
         self, x: Float32, input_variance: Float32 | None, input_covariance: Float32 | None, *, with_jacobian: bool
     ) -> tuple[list[Float32], Statuses]:
         (n, d), k = x.shape, self._outputs
-        mean, covariance, statuses = (
-            np.empty((n, k), np.float32),
-            np.empty((n, k, k), np.float32),
-            np.zeros(n, np.int32),
-        )
-        jacobian = np.empty((n, k, d), np.float32) if with_jacobian else None
-        self._share(
-            self._kernels.linearize_rows, x, input_variance, input_covariance, mean, covariance, jacobian, statuses
-        )
+        mean, covariance = np.empty((n, k), np.float32), np.empty((n, k, k), np.float32)
+        jacobian, statuses = np.empty((n, k, d), np.float32) if with_jacobian else None, np.zeros(n, np.int32)
+        arrays = x, input_variance, input_covariance, mean, covariance, jacobian, statuses
+        self._share(self._kernels.linearize_rows, arrays, self._rows_per_stretch // k + self._threads)
         return [mean, covariance] if jacobian is None else [mean, covariance, jacobian], statuses
 
-    def _share(self, kernel: Callable[..., bool], x: Float32, *arguments: object) -> None:
-        def work(seat: Seat) -> bool:
+    def _share(self, kernel: Callable[..., bool], arrays: Sequence[Any], stretch: int) -> None:
+        """Python sees Ctrl-C only between calls of a kernel, so each call gets `stretch` rows at most."""
+        count = len(arrays[0])
+        if count > stretch:
+            for start in range(0, count, stretch):
+                self._share(kernel, _cut(arrays, start, stretch), stretch)
+            return
+
+        def work(batch: SharedBatch) -> bool:
             if not hasattr(self._per_thread, "workspace"):
                 self._per_thread.workspace = self.new_workspace()
-            return kernel(self.weights, self._per_thread.workspace, seat, x, *arguments)
+            return kernel(self.weights, self._per_thread.workspace, batch, *arrays)
 
-        self._team.share(work, worth=len(x) // self._rows_per_thread)
+        self._team.share(work, worth=count // self._rows_per_thread)
 
     def _misfit(self, x: object, mean: object, variance: object) -> EdgempError:
         wanted = {"x": (x, self._inputs), "mean": (mean, self._outputs), "variance": (variance, self._outputs)}
@@ -192,6 +202,11 @@ class Predictor:
                 continue
             return EdgempError(f"{name} is {found}. predict_into needs one like np.zeros({length}, np.float32).")
         return EdgempError("predict_into needs plain NumPy arrays, and the predictor's own weights.")
+
+
+def _cut(arrays: Sequence[Any], start: int, count: int) -> list[Any]:
+    """Some rows of each array. One of a single row, such as a covariance for all, stays whole."""
+    return [array if array is None or len(array) == 1 else array[start : start + count] for array in arrays]
 
 
 def _require_usable(x: Float32, statuses: Statuses) -> None:

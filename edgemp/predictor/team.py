@@ -1,31 +1,65 @@
 """The threads that share a predictor's batches."""
 
 import os
+import weakref
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future
+from contextlib import suppress
+from queue import SimpleQueue
+from threading import Lock, Thread
 
-from edgemp.compiler.numba.teamwork import Seat, new_batch_count, new_progress
+from edgemp.compiler.numba.teamwork import SharedBatch, new_batch_count, new_progress
+
+Work = Callable[[SharedBatch], bool]
+_Requests = SimpleQueue[tuple[Future[bool], Work, SharedBatch] | None]
 
 
 class Team:
-    """Its helpers start when they are first needed, and end when it is collected."""
+    """Its helpers start when they are first needed, and end when it is collected.
+
+    They are not a `ThreadPoolExecutor`, because that takes no work once the main thread has ended.
+    """
 
     def __init__(self, size: int) -> None:
         self._size = size
-        self._recruit()
+        self._reset()
 
-    def share(self, work: Callable[[Seat], bool], worth: int) -> None:
+    def share(self, work: Work, worth: int) -> None:
         """Run `work` on this thread and on the helpers that come in time: on `worth` threads at most."""
         if self._process != os.getpid():  # threads do not survive a fork
-            self._recruit()
+            self._reset()
         progress, begun = new_progress(), self._begun
-        helpers = [self._pool.submit(work, (progress, begun, False)) for _ in range(min(self._size, worth) - 1)]
+        helpers: list[Future[bool]] = [Future() for _ in range(min(self._size, worth) - 1)]
+        if len(helpers) > self._started:
+            self._start(len(helpers))
+        for helper in helpers[: self._started]:
+            self._requests.put((helper, work, (progress, begun, False)))
         is_done = work((progress, begun, True))
         for helper in helpers:
             if not helper.cancel() and not is_done:
                 helper.result()
 
-    def _recruit(self) -> None:
-        self._pool = ThreadPoolExecutor(max(self._size - 1, 1), "edgemp")
-        self._begun = new_batch_count()
-        self._process = os.getpid()
+    def _start(self, count: int) -> None:
+        with self._starting, suppress(RuntimeError):  # where no thread can start, the caller works alone
+            while self._started < count:
+                Thread(target=_help, args=[self._requests], name="edgemp", daemon=True).start()
+                weakref.finalize(self, self._requests.put, None)
+                self._started += 1
+
+    def _reset(self) -> None:
+        self._requests, self._starting, self._started = _Requests(), Lock(), 0
+        self._begun, self._process = new_batch_count(), os.getpid()
+
+
+def _help(requests: _Requests) -> None:
+    while request := requests.get():
+        _answer(*request)
+        del request  # it holds the batch's arrays, and through `work` the team
+
+
+def _answer(answer: Future[bool], work: Work, batch: SharedBatch) -> None:
+    if answer.set_running_or_notify_cancel():
+        try:
+            answer.set_result(work(batch))
+        except Exception as error:
+            answer.set_exception(error)

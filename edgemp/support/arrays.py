@@ -41,6 +41,25 @@ def as_rows(values: Any, width: int, what: str) -> Float32:
     return rows
 
 
+def as_variances(values: Any, what: str, shape: tuple[int, ...]) -> Float32:
+    """Variances of `shape`, from one number, one row or the whole."""
+    array = as_float32(values, what)
+    if array.size == 1:
+        array = array.reshape(())
+    elif (*array.shape, 1) == shape:  # a column, given as a vector
+        array = array.reshape(shape)
+    if array.shape not in ((), shape[-1:], shape):
+        needed = " or ".join(map(str, dict.fromkeys([shape[-1:], shape])))
+        raise EdgempError(f"{what} has shape {array.shape}, but one number or the shape {needed} is needed.")
+    if not (usable := np.isfinite(array) & (array >= 0)).all():
+        place = np.unravel_index(usable.argmin(), array.shape)
+        where = "".join(f", {axis} {at}" for axis, at in zip(("row", "column")[2 - len(place) :], place, strict=True))
+        raise EdgempError(
+            f"{what}{where} is {array[place]}, but must be finite and not negative. Give standard deviations, squared."
+        )
+    return np.broadcast_to(array, shape).copy()
+
+
 def frozen_table(values: Any, what: str, shape: tuple[int, ...] | None = None) -> Table:
     """As `frozen_array`, but small numbers stay small."""
     array = frozen_array(values, what, shape)

@@ -14,14 +14,14 @@ from edgemp.graph.layers import Dropout
 from edgemp.graph.structure import split_softmax
 from edgemp.methods import DEFAULT_METHOD, MAX_SAMPLES, METHODS, Method
 from edgemp.predictor import Predictor
-from edgemp.support.arrays import as_rows
+from edgemp.support.arrays import as_rows, as_variances
 from edgemp.support.progress import Progress, no_progress
 from edgemp.tables.columns import by_name
 from edgemp.trust import findings
 from edgemp.trust.agreement import MethodScore, Tolerance, recommend, score, seconds_per_row, total_variation
 from edgemp.trust.coverage import Residuals
 from edgemp.trust.judging import as_judged
-from edgemp.trust.moments import Predictions, Rows, as_variances, require_bundle
+from edgemp.trust.moments import Predictions, Rows, require_bundle
 from edgemp.trust.monte_carlo import MonteCarlo, affordable_rows
 from edgemp.trust.outputs import Outputs
 from edgemp.trust.results import AuditReport, Evidence

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from edgemp.bundle import Bundle
 from edgemp.errors import EdgempError
 from edgemp.predictor import Predictor
 from edgemp.status import Status
-from edgemp.support.arrays import Float32, Float64, as_float32
+from edgemp.support.arrays import Float32, Float64
 
 RowNumbers = NDArray[np.integer[Any]]
 
@@ -72,16 +72,3 @@ def resolution(values: Float64) -> Float64:
 def require_bundle(bundle: object) -> None:
     if not isinstance(bundle, Bundle):
         raise EdgempError(f"A bundle is needed, not a {type(bundle).__name__}. Get one from `freeze` or `load`.")
-
-
-def as_variances(values: ArrayLike, what: str, shape: tuple[int, ...]) -> Float32:
-    """Variances of `shape`, from one number, one row or the whole."""
-    array = as_float32(values, what)
-    if array.shape == shape[:-1] and shape[-1] == 1:  # a column, given as a vector
-        array = array.reshape(shape)
-    if array.size != 1 and array.shape not in (shape, shape[-1:]):
-        needed = " or ".join(map(str, sorted({shape, shape[-1:]}, key=len)))
-        raise EdgempError(f"{what} has shape {array.shape}, but one number or the shape {needed} is needed.")
-    if not (np.isfinite(array) & (array >= 0)).all():
-        raise EdgempError(f"{what} must be finite and not negative. Give standard deviations, squared.")
-    return np.broadcast_to(array.squeeze() if array.size == 1 else array, shape).copy()

@@ -1,5 +1,6 @@
 import multiprocessing
 import pickle
+import signal
 import subprocess
 import sys
 import threading
@@ -13,6 +14,7 @@ import torch
 
 import edgemp
 from edgemp import EdgempError, Status
+from edgemp.predictor import calls
 from tests.networks import calibrated, mlp
 
 BUNDLE = mlp()
@@ -84,6 +86,8 @@ def test_takes_any_real_array(predictor, convert):
         ({"input_covariance": np.ones(5)}, "input_covariance has shape"),
         ({"input_covariance": np.tri(5)}, "not symmetric"),
         ({"input_covariance": 2 - np.eye(5)}, "not positive semidefinite"),
+        ({"x": ROWS[:2], "input_covariance": [np.eye(5), np.tri(5)]}, "for row 1 is not symmetric"),
+        ({"x": ROWS[:2], "input_covariance": [np.eye(5)] * 3}, r"needs \(5, 5\) or \(2, 5, 5\)"),
         ({"input_covariance": np.eye(5), "input_variance": np.ones(5)}, "not both"),
     ],
 )
@@ -275,3 +279,32 @@ def test_predicting_imports_only_numpy_and_numba(tmp_path):
 def test_one_number_is_every_inputs_variance():
     predictor, x = edgemp.compile(mlp()), np.ones(5)
     np.testing.assert_array_equal(predictor(x, input_variance=0.01), predictor(x, input_variance=np.full(5, 0.01)))
+
+
+@pytest.mark.parametrize("per_row", [True, False])
+def test_input_covariances_follow_their_rows(monkeypatch, per_row):
+    monkeypatch.setattr(calls, "_STRETCH", 0)
+    monkeypatch.setattr(calls, "_COVARIANCE_FLOATS", 9 * 20)
+    predictor, roots = edgemp.compile(BUNDLE), np.random.default_rng(0).normal(0, 0.1, (len(ROWS), 5, 5))
+    matrices = (roots @ roots.swapaxes(1, 2))[np.arange(len(ROWS)) * per_row]
+    single = np.array([predictor.covariance(x, input_covariance=s)[1] for x, s in zip(ROWS, matrices, strict=True)])
+    noise = {"input_covariance": matrices if per_row else matrices[0]}
+    np.testing.assert_array_equal(predictor.linearize(ROWS, **noise)[1], single)
+    np.testing.assert_array_equal(predictor(ROWS, **noise)[1], single.diagonal(axis1=1, axis2=2))
+
+
+def test_a_long_batch_is_cut_up_so_that_ctrl_c_ends_it(monkeypatch, predictor):
+    monkeypatch.setattr(calls, "_STRETCH", 10**6)
+    cut_up, done = edgemp.compile(BUNDLE), []
+    np.testing.assert_array_equal(cut_up(MANY_ROWS), predictor(MANY_ROWS))
+
+    def interrupted(weights, workspace, batch, x, *results):
+        done.append(len(x))
+        signal.raise_signal(signal.SIGINT)
+
+    monkeypatch.setattr(cut_up._kernels, "predict_rows", interrupted)
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt):
+        cut_up(MANY_ROWS)
+    signal.signal(signal.SIGINT, previous)
+    assert sum(done) < len(MANY_ROWS) / 10

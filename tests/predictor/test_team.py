@@ -1,4 +1,6 @@
 import gc
+import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -14,36 +16,36 @@ from tests.networks import mlp
 
 
 @numba.njit(nogil=True)
-def arrive_and_claim(seat):
-    teamwork.arrive(seat)
-    return teamwork.claim(seat, 1)
+def arrive_and_claim(batch):
+    teamwork.arrive(batch)
+    return teamwork.claim(batch, 1)
 
 
 @numba.njit(nogil=True)
-def leave(seat):
-    return teamwork.leave(seat)
+def leave(batch):
+    return teamwork.leave(batch)
 
 
 def with_a_helper_that(finish):
     """Work for a batch of two rows. The caller leaves while the helper still holds its row."""
     has_claimed = threading.Event()
 
-    def work(seat):
-        arrive_and_claim(seat)
-        if seat[2]:
+    def work(batch):
+        arrive_and_claim(batch)
+        if batch[2]:
             assert has_claimed.wait(60)
         else:
             has_claimed.set()
             time.sleep(0.2)
             finish()
-        return leave(seat)
+        return leave(batch)
 
     return work
 
 
 @pytest.fixture(autouse=True)
 def compiled():
-    Team(1).share(lambda seat: arrive_and_claim(seat) == 0 and leave(seat), worth=1)
+    Team(1).share(lambda batch: arrive_and_claim(batch) == 0 and leave(batch), worth=1)
 
 
 def test_the_caller_waits_for_a_helper_that_stalls():
@@ -76,3 +78,20 @@ def test_callers_that_share_a_team_each_get_their_whole_batch():
 
     with ThreadPoolExecutor(4) as callers:
         assert all(callers.map(is_whole, range(1000, len(rows), 997)))
+
+
+LATE_WORKER = """
+import threading
+from edgemp.predictor.team import Team
+
+def work():
+    threading.main_thread().join()
+    Team(2).share(lambda batch: batch[2] and print("shared"), worth=2)
+
+threading.Thread(target=work).start()
+"""
+
+
+def test_a_worker_may_outlive_the_main_thread():
+    done = subprocess.run([sys.executable, "-c", LATE_WORKER], capture_output=True, text=True, timeout=120)
+    assert (done.stdout, done.stderr, done.returncode) == ("shared\n", "", 0)

@@ -1,4 +1,7 @@
-"""Turn entry points into Numba functions, through a disk cache that can be shared, damaged or missing."""
+"""Turn entry points into Numba functions, through a disk cache that can be shared, damaged or missing.
+
+Every private part of Numba that edgemp relies on is here. Any release may move them, so they are tried on import.
+"""
 
 import hashlib
 import inspect
@@ -17,14 +20,32 @@ import numba
 import numpy
 from llvmlite import ir as llvm_ir
 from numba import types
-from numba.core import cgutils, serialize
-from numba.core.caching import NullCache
-from numba.core.compiler import CompileResult
-from numba.extending import intrinsic
+from numba.extending import intrinsic, register_jitable
 
 from edgemp.compiler.numba.printer import SYMBOL
 from edgemp.errors import EdgempError
 from edgemp.support.files import write_atomically
+
+try:
+    from numba.core import cgutils, serialize
+    from numba.core.caching import NullCache
+    from numba.core.codegen import JITCPUCodegen
+    from numba.core.compiler import CompileResult
+    from numba.core.cpu import CPUTargetOptions
+    from numba.core.registry import CPUDispatcher
+
+    _CACHING = CompileResult._rebuild, CompileResult._reduce, JITCPUCodegen.magic_tuple, serialize.dumps
+    _LOWERING = CPUTargetOptions._nrt, cgutils.unpack_tuple, cgutils.get_or_insert_function, cgutils.as_bool_bit
+    _SLOT = CPUDispatcher(lambda: None)._cache
+except (ImportError, AttributeError) as error:
+    raise EdgempError(
+        f"Numba {numba.__version__} lacks a part that edgemp needs to compile ({error}). Install Numba 0.62 to 0.68."
+    ) from error
+
+# Numba's runtime would allocate a reference count for each array in each call.
+_NO_RUNTIME = {"_nrt": False}
+jitable = register_jitable(**_NO_RUNTIME)
+"""Marks a function that templates may call."""
 
 _DIGEST_BYTES = 32
 
@@ -45,14 +66,15 @@ class Native:
 
 def jit(template: Callable[..., Any], signature: Any, constants: dict[str, object], *, nogil: bool = False) -> Any:
     """Compile `template` for one signature, with `constants` among its globals. It will never compile again."""
+    if numba.config.DISABLE_JIT:
+        raise EdgempError("NUMBA_DISABLE_JIT is set, but a predictor is machine code with no Python form. Unset it.")
     identity = _sources(template), str(signature), sorted(constants.items()), nogil, numba.__version__
     key = hashlib.sha256(repr(identity).encode()).hexdigest()
     bound = {name: _intrinsic(value) if isinstance(value, Native) else value for name, value in constants.items()}
     function = FunctionType(template.__code__, template.__globals__ | bound)
     # Numba names machine code after the function, and code cached by different processes must not collide.
     function.__qualname__ = f"{template.__name__}_{key[:16]}"
-    # Numba's runtime would allocate a reference count for each array in each call.
-    dispatcher = numba.njit(nogil=nogil, _nrt=False)(function)
+    dispatcher = numba.njit(nogil=nogil, **_NO_RUNTIME)(function)
     dispatcher._cache = _Cache(key)
     dispatcher.compile(signature)
     dispatcher.disable_compile()

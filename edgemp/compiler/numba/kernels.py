@@ -13,7 +13,7 @@ from edgemp.compiler.instruction_sets import CACHE_LINE, InstructionSet
 from edgemp.compiler.language import ir
 from edgemp.compiler.numba.jit import Native, jit
 from edgemp.compiler.numba.printer import module_text
-from edgemp.compiler.numba.teamwork import SEAT, Seat, arrive, claim, leave
+from edgemp.compiler.numba.teamwork import SHARED_BATCH, SharedBatch, arrive, claim, leave
 from edgemp.compiler.plan import memory
 from edgemp.compiler.plan.entries import Planner
 from edgemp.errors import EdgempError
@@ -39,12 +39,12 @@ class Kernels:
 
         self.predict = self._jit(_predict, (_in(1), _out(1), _out(1)), PREDICT=predict)
         loaded = Native(predict.symbol)
-        parameters = SEAT, _in(2), _out(2), _out(2), _STATUSES
+        parameters = SHARED_BATCH, _in(2), _out(2), _out(2), _STATUSES
         self.predict_rows = self._jit(_predict_rows, parameters, PREDICT=loaded, BLOCK=block[0] if block else loaded)
 
     @cached_property
     def linearize_rows(self) -> Any:
-        inputs = SEAT, _in(2), types.Optional(_in(2)), types.Optional(_in(2))
+        inputs = SHARED_BATCH, _in(2), types.Optional(_in(2)), types.Optional(_in(3))
         results = _out(2), _out(3), types.Optional(_out(3)), _STATUSES
         return self._jit(_linearize_rows, inputs + results, LINEARIZE=self._linearize)
 
@@ -118,14 +118,20 @@ def _linearize(
 
 
 def _predict_rows(
-    weights: Float32, workspace: Float32, seat: Seat, x: Float32, mean: Float32, variance: Float32, statuses: Any
+    weights: Float32,
+    workspace: Float32,
+    batch: SharedBatch,
+    x: Float32,
+    mean: Float32,
+    variance: Float32,
+    statuses: Any,
 ) -> Any:
     """`statuses` comes as zeros. A block with any other status is done again, row by row."""
-    arrive(seat)
+    arrive(batch)
     while True:
-        first = claim(seat, CLAIM)
+        first = claim(batch, CLAIM)
         if first >= len(x):
-            return leave(seat)
+            return leave(batch)
         for start in range(first, min(first + CLAIM, len(x)), ROWS):
             stop = min(start + ROWS, len(x))
             if stop - start < ROWS or BLOCK((weights, workspace, x[start], mean[start], variance[start])):
@@ -136,7 +142,7 @@ def _predict_rows(
 def _linearize_rows(
     weights: Float32,
     workspace: Float32,
-    seat: Seat,
+    batch: SharedBatch,
     x: Float32,
     input_variance: Any,
     input_covariance: Any,
@@ -145,11 +151,12 @@ def _linearize_rows(
     jacobian: Any,
     statuses: Any,
 ) -> Any:
-    arrive(seat)
+    arrive(batch)
     while True:
-        i = claim(seat, 1)
+        i = claim(batch, 1)
         if i >= len(x):
-            return leave(seat)
+            return leave(batch)
         variance = None if input_variance is None else input_variance[i]
+        noise = None if input_covariance is None else input_covariance[min(i, len(input_covariance) - 1)]
         slopes = None if jacobian is None else jacobian[i]
-        statuses[i] = LINEARIZE((weights, workspace, x[i], variance, input_covariance, mean[i], covariance[i], slopes))
+        statuses[i] = LINEARIZE((weights, workspace, x[i], variance, noise, mean[i], covariance[i], slopes))

@@ -9,16 +9,16 @@ from typing import Any
 
 import numpy as np
 from numba import types
-from numba.extending import intrinsic, register_jitable
+from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from edgemp.compiler.numba.jit import data_pointer
+from edgemp.compiler.numba.jit import data_pointer, jitable
 
 Counters = NDArray[np.int64]
-Seat = tuple[Counters, Counters, bool]
-"""The batch's progress, the count of batches that the team has begun, and whether this thread is the caller."""
+SharedBatch = tuple[Counters, Counters, bool]
+"""One thread's view of a batch: its progress, how many batches the team has begun, and whether this is the caller."""
 
-SEAT = types.Tuple([types.int64[::1], types.int64[::1], types.boolean])
+SHARED_BATCH = types.Tuple([types.int64[::1], types.int64[::1], types.boolean])
 
 _CLAIMED, _ARRIVED, _LEFT, _BATCH = range(4)
 _PATIENCE = 400_000  # reads of a counter, which take a few tenths of a millisecond
@@ -32,24 +32,24 @@ def new_batch_count() -> Counters:
     return np.zeros(1, np.int64)
 
 
-@register_jitable(_nrt=False)  # type: ignore[untyped-decorator]
-def arrive(seat: Seat) -> None:
-    progress, begun, is_caller = seat
+@jitable  # type: ignore[untyped-decorator]
+def arrive(batch: SharedBatch) -> None:
+    progress, begun, is_caller = batch
     _add(progress, _ARRIVED, 1)
     if is_caller:
         _add(progress, _BATCH, _add(begun, 0, 1) + 1)
 
 
-@register_jitable(_nrt=False)  # type: ignore[untyped-decorator]
-def claim(seat: Seat, rows: int) -> Any:
+@jitable  # type: ignore[untyped-decorator]
+def claim(batch: SharedBatch, rows: int) -> Any:
     """The first of `rows` rows that no other thread will take. It may be past the batch's end."""
-    return _add(seat[0], _CLAIMED, rows)
+    return _add(batch[0], _CLAIMED, rows)
 
 
-@register_jitable(_nrt=False)  # type: ignore[untyped-decorator]
-def leave(seat: Seat) -> bool:
+@jitable  # type: ignore[untyped-decorator]
+def leave(batch: SharedBatch) -> bool:
     """Call it when every row is claimed. It tells the caller whether they are all done too."""
-    progress, begun, is_caller = seat
+    progress, begun, is_caller = batch
     _add(progress, _LEFT, 1)
     for _ in range(_PATIENCE):
         if is_caller:

@@ -1,12 +1,15 @@
 """The compile cache may be shared, stale, damaged or out of reach, and costs at most a compile."""
 
+import runpy
 import subprocess
 import sys
 
+import numba
 import numpy as np
 import pytest
 
 import edgemp
+from edgemp.compiler.numba import jit
 from tests.networks import mlp
 
 SCRIPT = "import edgemp; print(*edgemp.compile(edgemp.load('net.emp'), 'plain')([1, 2])[0])"
@@ -51,3 +54,15 @@ def test_damaged_files_are_replaced(cache):
 def test_a_folder_that_cannot_be_made_is_no_error(cache):
     cache.write_text("a file in the way stops root too, unlike permissions")
     assert_predicts(BUNDLE)
+
+
+def test_a_numba_without_a_private_part_is_named(monkeypatch):
+    monkeypatch.delattr(jit.CompileResult, "_rebuild")
+    with pytest.raises(edgemp.EdgempError, match=r"Numba .* lacks a part .*_rebuild"):
+        runpy.run_path(jit.__file__)
+
+
+def test_a_disabled_jit_is_refused(monkeypatch):
+    monkeypatch.setattr(numba.config, "DISABLE_JIT", 1)
+    with pytest.raises(edgemp.EdgempError, match="NUMBA_DISABLE_JIT"):
+        edgemp.compile(BUNDLE, "plain")
