@@ -10,7 +10,19 @@ from edgemp.bundle import Bundle, load
 from edgemp.errors import EdgempError
 from edgemp.status import Status
 
-__all__ = ["Bundle", "EdgempError", "Predictor", "Status", "audit", "calibrate", "compile", "emit_c", "freeze", "load"]
+__all__ = [
+    "Bundle",
+    "EdgempError",
+    "Predictor",
+    "Status",
+    "audit",
+    "calibrate",
+    "compile",
+    "emit_c",
+    "freeze",
+    "load",
+    "quantize",
+]
 
 # Imported on first use, so that a robot that only predicts loads nothing but NumPy and Numba.
 _HOMES = {
@@ -20,11 +32,13 @@ _HOMES = {
     "freeze": "importers",
     "audit": "trust",
     "calibrate": "fitting.calibrating",
+    "quantize": "fitting.quantizing",
 }
 
 if TYPE_CHECKING:
     from edgemp.emit import emit_c
     from edgemp.fitting.calibrating import calibrate
+    from edgemp.fitting.quantizing import quantize
     from edgemp.importers import freeze
     from edgemp.predictor import Predictor, compile
     from edgemp.trust import audit

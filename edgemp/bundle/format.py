@@ -58,6 +58,7 @@ OPERATIONS = _words(
 LAYERS: dict[str, tuple[type[Node], Record]] = {
     "input": (layers.Input, _record("name size")),
     "dense": (layers.Dense, _record("name weight bias")),
+    "rounded_dense": (layers.RoundedDense, _record("name levels steps bias", since=2)),
     "scale": (layers.Scale, _record("name scale shift")),
     "dropout": (layers.Dropout, _record("name rate declared")),
     "activation": (layers.Activation, _record("name parameters", kind=Key(words=ACTIVATIONS))),

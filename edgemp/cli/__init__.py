@@ -6,7 +6,7 @@ import warnings
 
 import typer
 
-from edgemp.cli import demo, devices, models, predict, trust
+from edgemp.cli import demo, devices, models, predict, quantize, trust
 from edgemp.cli.console import BAD_INPUT, messages
 from edgemp.errors import EdgempError
 
@@ -25,6 +25,7 @@ app.command()(devices.verify)
 app.command()(devices.bench)
 app.command()(devices.targets)
 app.command()(trust.audit)
+app.command()(quantize.quantize)
 app.command()(trust.calibrate)
 
 

@@ -1,11 +1,29 @@
 """What the compiler needs to know about each kind of processor."""
 
 import platform
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 CACHE_LINE = 16
 """In floats."""
+
+
+@dataclass(frozen=True)
+class Integers:
+    """How a processor multiplies small whole numbers.
+
+    A microcontroller adds a whole register's products to one total. Elsewhere each lane is a total, of its own pair.
+    """
+
+    registers: int
+    """That a tile may fill."""
+    unroll: int = 1
+    quads: bool = False
+    """Whether it also multiplies bytes, four to a lane."""
+    planar: bool = False
+    """Whether a register holds the first weights of all the pairs, and then the second ones."""
+    fused: bool = False
+    """Whether Numba may use VNNI, or Arm's dot product. C asks its compiler."""
 
 
 @dataclass(frozen=True)
@@ -14,6 +32,7 @@ class InstructionSet:
     lanes: int
     registers: int
     """Vector registers that a matrix product may fill."""
+    integers: Integers
     microcontroller: bool = False
     """One instruction at a time and no cache to speak of, so weights are stored once, and loops cost their length."""
     x86: bool = False
@@ -34,28 +53,35 @@ class InstructionSet:
 INSTRUCTION_SETS = {
     each.name: each
     for each in (
-        InstructionSet("scalar", lanes=1, registers=30, microcontroller=True),
-        InstructionSet("helium", lanes=4, registers=8, microcontroller=True, scalar_operands=True),
-        InstructionSet("vector128", lanes=4, registers=15),
-        InstructionSet("neon", lanes=4, registers=30),
-        InstructionSet("avx2", lanes=8, registers=16, x86=True),
-        InstructionSet("avx512", lanes=16, registers=32, x86=True),
+        InstructionSet("scalar", 1, 30, Integers(4, unroll=4), microcontroller=True),
+        InstructionSet("helium", 4, 8, Integers(6, unroll=2), microcontroller=True, scalar_operands=True),
+        InstructionSet("vector128", 4, 15, Integers(13)),
+        InstructionSet("neon", 4, 30, Integers(28, quads=True, planar=True)),
+        InstructionSet("avx2", 8, 16, Integers(13, quads=True), x86=True),
+        InstructionSet("avx512", 16, 32, Integers(30, quads=True), x86=True),
     )
 }
+
+
+_NEEDS = {
+    "neon": {"+neon"},
+    "avx512": {"+avx512f", "+avx512bw"},
+    "avx2": {"+avx2", "+fma", "+f16c"},
+    "vector128": set(),
+}
+_FUSED_DOT = {"neon": "+dotprod", "avx512": "+avx512vnni", "avx2": "+avxvnni"}
 
 
 @cache
 def host_instruction_set() -> InstructionSet:
     """The widest set that Numba will compile for here. NUMBA_CPU_FEATURES narrows it."""
-    if platform.machine().lower() in ("aarch64", "arm64"):
-        return INSTRUCTION_SETS["neon"]
     from llvmlite.binding import get_host_cpu_features
     from numba import config
 
-    features = config.CPU_FEATURES
-    if features is None:
-        features = get_host_cpu_features().flatten() if config.ENABLE_AVX else ""
-    for name, needs in (("avx512", {"+avx512f"}), ("avx2", {"+avx2", "+fma"})):
-        if needs <= set(features.split(",")):
-            return INSTRUCTION_SETS[name]
-    return INSTRUCTION_SETS["vector128"]
+    listed = config.CPU_FEATURES
+    if listed is None:
+        is_arm = platform.machine().lower() in ("aarch64", "arm64")
+        listed = "+neon," * is_arm + (get_host_cpu_features().flatten() if config.ENABLE_AVX or is_arm else "")
+    features = set(listed.split(","))
+    widest = next(INSTRUCTION_SETS[name] for name, needs in _NEEDS.items() if needs <= features)
+    return replace(widest, integers=replace(widest.integers, fused=_FUSED_DOT.get(widest.name) in features))

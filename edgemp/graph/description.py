@@ -8,6 +8,8 @@ from edgemp.graph.layers import Node, as_layer
 
 def description(node: Node) -> str:
     match layer := as_layer(node):
+        case layers.RoundedDense():
+            return f"dense {layer.levels.dtype.name}"
         case layers.Input() | layers.Dense() | layers.Scale() | layers.Formula() | layers.Add() | layers.Concat():
             return type(layer).__name__.lower()
         case layers.Dropout():

@@ -4,13 +4,10 @@ A scaling is never folded into the dense layer after it: its shift may cancel a 
 pascals, which must be subtracted first or float32 loses the signal.
 """
 
-from dataclasses import replace
-
 import numpy as np
 
 from edgemp.graph.layers import Dense, Node, Scale
 from edgemp.graph.network import Network
-from edgemp.support.arrays import as_float32
 
 
 def fold_scalings(network: Network) -> Network:
@@ -18,9 +15,7 @@ def fold_scalings(network: Network) -> Network:
 
     def fold(old: Node, node: Node) -> Node:
         if isinstance(node, Scale) and isinstance(dense := node.source, Dense) and dense not in shared:
-            factors = node.scale.astype(np.float64)
-            weight, bias = factors[:, None] * dense.weight, factors * dense.bias + node.shift
-            node = replace(dense, weight=as_float32(weight, "weight"), bias=as_float32(bias, "bias"))
+            node = dense.scaled(node.scale.astype(np.float64), node.shift)
         if len(network.consumers[old]) > 1:
             shared.add(node)
         return node

@@ -1,16 +1,16 @@
 """The kinds of node in a network. Each is immutable, and checks itself as it is made."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from edgemp.errors import EdgempError
 from edgemp.graph import activations, operations
-from edgemp.support.arrays import Float32, Float64, frozen_array
+from edgemp.support.arrays import Float32, Float64, Table, as_float32, frozen_array, frozen_table
 
 MAX_NODES = 2_000
 MAX_WIDTH = 16_384
@@ -45,7 +45,7 @@ class Node:
         return self.source.width
 
     @property
-    def arrays(self) -> dict[str, Float32]:
+    def arrays(self) -> dict[str, Table]:
         return {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
 
     def _takes(self, count: int) -> bool:
@@ -58,8 +58,8 @@ class Node:
         if not condition:
             raise EdgempError(f"{self!r} is not usable: {problem}.")
 
-    def _freeze(self, field: str, *shape: int) -> None:
-        object.__setattr__(self, field, frozen_array(getattr(self, field), f"The {field} of {self!r}", shape))
+    def _freeze(self, name: str, *shape: int) -> None:
+        object.__setattr__(self, name, frozen_array(getattr(self, name), f"The {name} of {self!r}", shape))
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -93,6 +93,38 @@ class Dense(Node):
     def _check(self) -> None:
         self._freeze("weight", self.width, self.source.width)
         self._freeze("bias", self.width)
+
+    def scaled(self, factors: Float64, shift: Float32 | float = 0) -> "Dense":
+        """The layer that gives factors * this + shift."""
+        return replace(self, bias=as_float32(factors * self.bias + shift, "bias"), **self._scaled_weights(factors))
+
+    def _scaled_weights(self, factors: Float64) -> dict[str, Any]:
+        return {"weight": factors[:, None] * self.weight}
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class RoundedDense(Dense):
+    """Its weights are int8 or float16 `levels`, times a step for each output."""
+
+    weight: Float32 = field(init=False)
+    levels: Table
+    steps: Float32
+
+    @property
+    def arrays(self) -> dict[str, Table]:
+        return {"levels": self.levels, "steps": self.steps, "bias": self.bias}
+
+    def _check(self) -> None:
+        levels = frozen_table(self.levels, f"The levels of {self!r}")
+        self._require(levels.ndim == 2 and levels.dtype != np.float32, "its levels are no matrix of small numbers")
+        self._require(levels.dtype != np.int8 or levels.min(initial=0) >= -127, "it has a level of -128")
+        object.__setattr__(self, "levels", levels)
+        self._freeze("steps", len(levels))
+        object.__setattr__(self, "weight", self.steps[:, None].astype(np.float64) * levels)
+        super()._check()
+
+    def _scaled_weights(self, factors: Float64) -> dict[str, Any]:
+        return {"steps": factors * self.steps}
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -161,9 +193,9 @@ class LayerNorm(Node):
         self._freeze("gain", self.width)
         self._freeze("shift", self.width)
         self._require(isinstance(self.centred, bool), "`centred` is neither true nor false")
-        for field in ("epsilon", "margin", "floor"):
-            self._require(0 <= getattr(self, field) < _FLOAT32_MAX, f"its {field} is {getattr(self, field)}")
-            object.__setattr__(self, field, float(getattr(self, field)))
+        for name in ("epsilon", "margin", "floor"):
+            self._require(0 <= getattr(self, name) < _FLOAT32_MAX, f"its {name} is {getattr(self, name)}")
+            object.__setattr__(self, name, float(getattr(self, name)))
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

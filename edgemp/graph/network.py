@@ -5,7 +5,19 @@ from dataclasses import replace
 from typing import TypeVar
 
 from edgemp.errors import EdgempError
-from edgemp.graph.layers import MAX_NODES, Activation, Concat, Dense, Input, LayerNorm, Node, Operation, Slice, Softmax
+from edgemp.graph.layers import (
+    MAX_NODES,
+    Activation,
+    Concat,
+    Dense,
+    Input,
+    LayerNorm,
+    Node,
+    Operation,
+    RoundedDense,
+    Slice,
+    Softmax,
+)
 
 MAX_OUTPUTS = 1_024
 MAX_PARAMETERS = 25_000_000
@@ -54,6 +66,11 @@ class Network:
     @property
     def multiply_adds(self) -> int:
         return sum(dense.weight.size for dense in self.every(Dense))
+
+    @property
+    def precision(self) -> str:
+        """Of the dense layers' weights: float32, float16 or int8."""
+        return next((dense.levels.dtype.name for dense in self.every(RoundedDense)), "float32")
 
     def every(self, kind: type[NodeType]) -> list[NodeType]:
         return [node for node in self.nodes if isinstance(node, kind)]

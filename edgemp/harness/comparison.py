@@ -12,15 +12,16 @@ from edgemp.reference import Expected
 from edgemp.status import Status
 from edgemp.support.arrays import Float32, Float64
 
-JACOBIAN_TOLERANCE = 0.005
-"""As for a standard deviation: both carry the error of the activations' fitted moments."""
-NUDGE = 1e-5
 
-TOLERANCES = (
-    f"{reference.TOLERANCES} A covariance has the room that follows from its two standard deviations. A Jacobian "
-    f"has {JACOBIAN_TOLERANCE:.1%} of the output's steepest slope. Both also get whatever they move by when the input "
-    f"moves by {NUDGE:.3%} of its size, as at a kink."
-)
+def stated_tolerances(bundle: Bundle) -> str:
+    shares = reference.shares_for(bundle.network)
+    rounding = "integer products, typically 1e-3" if bundle.network.precision == "int8" else "float32, typically 2e-5"
+    return (
+        f"The mean may differ by {shares.mean:.1%} of the std, and the std by {shares.std:.1%} of itself. Both also get"
+        f" the room for the rounding of {rounding} of the output's size. A covariance has the room that follows from"
+        f" its two standard deviations. A Jacobian has {shares.jacobian:.1%} of the output's steepest slope. Both also"
+        f" get whatever they move by when the input moves by {shares.nudge:.3%} of its size, as at a kink."
+    )
 
 
 @dataclass(frozen=True)
@@ -78,12 +79,12 @@ def matrix_tolerances(
     covariance = room[:, :, None] * (std + room)[:, None, :] + std[:, :, None] * room[:, None, :]
 
     # Slopes are compared per typical step of each input, so that inputs' units do not matter.
-    step = input_scale(bundle)
+    step, shares = input_scale(bundle), reference.shares_for(bundle.network)
     steepest = np.abs(_finite(expected.jacobian) * step).max(axis=(0, 2))
-    jacobian = (JACOBIAN_TOLERANCE * steepest + _finite(expected.mean_tolerance))[:, :, None] / step
+    jacobian = (shares.jacobian * steepest + _finite(expected.mean_tolerance))[:, :, None] / step
 
     # Where no noise smooths a kink, rounding decides which side a unit is on, and either slope is right.
-    nudges = NUDGE * (np.abs(rows) + step) * np.random.default_rng(0).choice([-1, 1], (3, *rows.shape))
+    nudges = shares.nudge * (np.abs(rows) + step) * np.random.default_rng(0).choice([-1, 1], (3, *rows.shape))
     nearby = reference.expected(bundle, np.concatenate([*(rows + nudges), *(rows - nudges)]), method, input_covariance)
     covariance += _reach(nearby.covariance, expected.covariance)
     jacobian += _reach(nearby.jacobian, expected.jacobian)

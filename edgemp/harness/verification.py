@@ -14,6 +14,7 @@ from edgemp.harness.desktop import NUMBA
 from edgemp.harness.device import INSTRUCTIONS, Device, Toolchain
 from edgemp.harness.sites import visit
 from edgemp.methods import METHODS, Method
+from edgemp.reference.movement import Movement, output_movement
 from edgemp.status import Status
 from edgemp.support.arrays import Float32, as_rows
 
@@ -44,6 +45,16 @@ class Verification:
     rows: int
     methods: dict[str, MethodVerdict]
     too_large: dict[str, str]
+
+    @property
+    def source_distance(self) -> Movement | None:
+        """How far rounded weights have moved the outputs. Exact ones are held to the source model by a check."""
+        bundle = self.bundle
+        return (
+            None
+            if bundle.network.precision == "float32"
+            else output_movement(bundle.test_outputs, reference.plain(bundle.network, bundle.test_inputs))
+        )
 
     @property
     def passed(self) -> bool:
@@ -78,7 +89,7 @@ def verify(
 def verify_device(bundle: Bundle, method: Method, device: Device, rows: Float32) -> MethodVerdict:
     checks = [_check_bad_input(device, rows[0]), *_check_predict(bundle, method, device, rows)]
     unchecked = []
-    if not method.traits.uncertain:
+    if not method.traits.uncertain and bundle.network.precision == "float32":
         checks.append(_check_source_model(bundle, device))
     if (selftest_passed := device.selftest()) is not None:
         checks.append(Check("self-test", failure=None if selftest_passed else "the header's own self-test failed"))

@@ -2,6 +2,6 @@
 
 from edgemp.reference.expectation import Expected, expected
 from edgemp.reference.sampling import plain
-from edgemp.reference.tolerance import TOLERANCES
+from edgemp.reference.tolerance import shares_for
 
-__all__ = ["TOLERANCES", "Expected", "expected", "plain"]
+__all__ = ["Expected", "expected", "plain", "shares_for"]

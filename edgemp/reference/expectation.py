@@ -13,7 +13,7 @@ from edgemp.graph.structure import InputCases, SoftmaxHead
 from edgemp.methods import Method
 from edgemp.reference.monte_carlo import cholesky, monte_carlo
 from edgemp.reference.sweeps import Moments, Sweep
-from edgemp.reference.tolerance import MEAN_SHARE, STD_SHARE, rounding_room
+from edgemp.reference.tolerance import rounding_room, shares_for
 from edgemp.status import Status
 from edgemp.support.arrays import Float64
 
@@ -60,7 +60,8 @@ def _expected(bundle: Bundle, x: Float64, method: Method, noise: Float64) -> Exp
         covariance = _calibrated(calibration, method, mean, quiet) + sensors
         std_room = room * np.maximum(1, np.sqrt(calibration.fit_for(method.name).variance_scale))
     variance = np.diagonal(covariance, axis1=1, axis2=2)
-    tolerances = room + MEAN_SHARE * raw_std, std_room + STD_SHARE * np.sqrt(variance)
+    shares = shares_for(network)
+    tolerances = room + shares.mean * raw_std, std_room + shares.std * np.sqrt(variance)
     if calibration:
         status[((x < calibration.input_low) | (x > calibration.input_high)).any(1)] |= Status.INPUT_OUT_OF_RANGE
         status[(variance > calibration.fit_for(method.name).variance_limit).any(1)] |= Status.VARIANCE_HIGH

@@ -1,22 +1,35 @@
 """How far a correct float32 implementation may stray from the reference."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from edgemp.graph import structure
-from edgemp.graph.layers import Activation, Add, Concat, Dense, LayerNorm, Node, Scale, Slice
+from edgemp.graph.layers import Activation, Add, Concat, Dense, LayerNorm, Node, RoundedDense, Scale, Slice
 from edgemp.graph.network import Network
 from edgemp.methods import Traits
 from edgemp.reference.sampling import apply
 from edgemp.reference.sweeps import Sweep
 from edgemp.support.arrays import Float64
 
-MEAN_SHARE = 0.002
-STD_SHARE = 0.005
-TOLERANCES = (
-    f"The mean may differ by {MEAN_SHARE:.1%} of the std, and the std by {STD_SHARE:.1%} of itself."
-    " Both also get the room for float32 rounding, which is typically 2e-5 of the output's size."
-)
 
+class Shares(NamedTuple):
+    mean: float
+    """Of the std."""
+    std: float
+    """Of itself."""
+    jacobian: float
+    """Of the output's steepest slope."""
+    nudge: float
+    """Of an input's size: so small a change is lost in rounding, and may put a unit on the other side of a kink."""
+
+
+def shares_for(network: Network) -> Shares:
+    """Integer products round their operands to 16 bits, and some slopes to 7."""
+    return Shares(0.01, 0.04, 0.01, 1e-3) if network.precision == "int8" else Shares(0.002, 0.005, 0.005, 1e-5)
+
+
+_OPERAND = 1e-4  # of the largest operand of an integer product
 _SUM = 1e-5  # of the terms of a long sum
 _ROUNDING = 5e-7  # of the result of a few operations
 _FIT = 2e-4  # of the std of an activation's input
@@ -43,6 +56,8 @@ def _carried(node: Node, sweep: Sweep, squares: list[Float64]) -> Float64:
     error = squares[0]
     match node:
         case Dense():
+            if isinstance(node, RoundedDense) and node.levels.dtype == np.int8:
+                error = error + (_OPERAND * max(1, m.shape[1] / 512)) ** 2 * (m**2 + v).max(1, keepdims=True)
             error = (error + _SUM**2 * (m**2 + v)) @ np.square(node.weight, dtype=np.float64).T
             error += (_SUM * (result - node.bias)) ** 2
         case Scale():

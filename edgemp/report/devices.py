@@ -10,7 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from edgemp.harness import Benchmark, Verification
-from edgemp.harness.comparison import TOLERANCES, Check
+from edgemp.harness.comparison import Check, stated_tolerances
 from edgemp.harness.desktop import NUMBA
 from edgemp.harness.device import INSTRUCTIONS, NANOSECONDS, Memory, Toolchain
 
@@ -40,7 +40,16 @@ def verification_report(result: Verification) -> RenderableType:
         conclusion = Text(f"FAILED: not every method fits {where}. Choose one that does with --method.", "bold red")
     else:
         conclusion = Text(f"FAILED: {where} does not compute what the reference does.", "bold red")
-    legend = Text(f"Figures are the worst error, as a share of its tolerance. {TOLERANCES}", "dim")
+    legend = Text(
+        f"Figures are the worst error, as a share of its tolerance. {stated_tolerances(result.bundle)}", "dim"
+    )
+    if distance := result.source_distance:
+        notes.append(
+            Text(
+                f"The reference has the bundle's {result.bundle.network.precision} weights. Its outputs are"
+                f" {distance.median:.2%} of their spread from the source model's, and at most {distance.max:.2%}."
+            )
+        )
     return Group(*_toolchain(result.toolchain), table, legend, *notes, *_too_large(result.too_large), conclusion)
 
 
@@ -53,7 +62,12 @@ def verification_json(result: Verification) -> dict[str, object]:
         }
         for method, verdict in result.methods.items()
     }
-    return _common_json(result) | {"rows": result.rows, "tolerances": TOLERANCES, "methods": methods}
+    return _common_json(result) | {
+        "rows": result.rows,
+        "tolerances": stated_tolerances(result.bundle),
+        "source_distance": result.source_distance and result.source_distance._asdict(),
+        "methods": methods,
+    }
 
 
 def benchmark_report(result: Benchmark) -> RenderableType:

@@ -18,7 +18,8 @@ def bundle_summary(bundle: Bundle) -> Text:
     sites = ", ".join(f"{site.name} at {_rate(site)}" for site in network.every(Dropout))
     lines = [
         f"{bundle.name}: {_counted(bundle.inputs, 'input')}, {_counted(bundle.outputs, 'output')},"
-        f" {network.parameter_count:,} parameters, {network.multiply_adds:,} multiply-adds",
+        f" {network.parameter_count:,} parameters, {network.multiply_adds:,} multiply-adds"
+        + (f", {network.precision} weights" if network.precision != "float32" else ""),
         f"Dropout: {sites or 'none'}",
     ]
     return _text(lines)

@@ -62,6 +62,26 @@ class Out(In):
     def __add__(self, offset: int) -> "Out": ...
 
 
+class Halves:
+    """A pointer to float16 weights. It may be passed for an `In` that is read only with `load`, and so may `Bytes`."""
+
+    def __add__(self, offset: int) -> "Halves": ...
+
+
+class Bytes:
+    """A pointer to int8 weights."""
+
+    def __add__(self, offset: int) -> "Bytes": ...
+
+
+class Packed(Protocol):
+    """A register of int16 values, or of int8 ones. `InstructionSet.integers` says how they are arranged."""
+
+
+class Totals(Protocol):
+    """The int32 sums of an integer product. They wrap."""
+
+
 INLINED: set[object] = set()
 
 
@@ -83,6 +103,8 @@ def vectors(count: int) -> Iterable[int]:
 
 
 def load(source: In, index: int) -> Lanes: ...
+def load_halves(source: Halves, index: int) -> Lanes: ...
+def load_bytes(source: Bytes, index: int) -> Lanes: ...
 def store(target: Out, index: int, value: Lanes) -> None: ...
 def splat(value: float) -> Lanes: ...
 def total(x: Lanes) -> float: ...
@@ -133,3 +155,35 @@ def flush_denormals() -> int:
 
 
 def restore_denormals(mode: int) -> None: ...
+
+
+def larger_bits(a: Bits, b: Bits) -> Bits: ...
+def largest_lane(bits: Bits) -> float:
+    """The float whose bits are the largest."""
+
+
+def store_shorts(target: Out, index: int, bits: Bits) -> None:
+    """Each lane's low 16 bits. `index` counts values of that size."""
+
+
+def store_quads(target: Out, index: int, bits: Bits) -> None:
+    """The same for the low 8 bits, of values from 0 to 127."""
+
+
+def load_operand(source: In, index: int) -> Packed:
+    """One step's stored values, for each of the totals. `index` counts floats."""
+
+
+def load_shorts(weights: Bytes, index: int, gap: int) -> Packed:
+    """Weights `gap` apart, widened to int16. With a gap of 2, `weights` and `index & ~1` are multiples of 4."""
+
+
+def load_quads(weights: Bytes, index: int) -> Packed: ...
+def square_shorts(weights: Packed) -> Packed: ...
+def no_totals() -> Totals: ...
+def dot_shorts(totals: Totals, weights: Packed, operand: Packed) -> Totals: ...
+def dot_quads(totals: Totals, weights: Packed, operand: Packed) -> Totals:
+    """Four int8 products for each total."""
+
+
+def from_totals(totals: Totals) -> Lanes: ...

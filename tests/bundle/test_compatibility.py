@@ -37,7 +37,7 @@ def test_the_format_spells_out_every_layer_activation_and_field():
     assert set(format.OPERATIONS) == set(operations.FUNCTIONS)
     assert set(format.ACTIVATIONS) == set(FUNCTIONS)
     for kind, record in records.items():
-        assert {field.name for field in fields(kind)} - {"sources"} == set(record.keys), kind
+        assert {field.name for field in fields(kind) if field.init} - {"sources"} == set(record.keys), kind
 
 
 @pytest.mark.parametrize("version", [1])

@@ -21,6 +21,9 @@ _PRECEDENCE = {
     **dict.fromkeys(COMPARISONS, (1, 2, 2)),
     **dict.fromkeys(("&", "|", "^", "<<", ">>", "&&", "||"), (1, 3, 3)),
 }
+_TYPES = {Type.IN: "const float *", Type.OUT: "float *", Type.HALVES: "const uint16_t *", Type.BYTES: "const int8_t *"}
+_TYPES |= {Type.FLOAT: "float ", Type.INT: "int ", Type.BOOL: "int ", Type.VOID: "void "}
+_TYPES |= {Type.LANES: "float ", Type.BITS: "uint32_t ", Type.MASK: "int "}  # on a scalar core
 _PREFIXES = {"negate": "-", "not": "!", "int": "(int)", "float": "(float)"}
 
 
@@ -71,13 +74,9 @@ class CPrinter:
         return "\n".join(_wrapped([head, "{", *_indented(lines), "}"]))
 
     def _type(self, kind: Type) -> str:
-        if kind in ir.POINTERS:
-            return "const float *" if kind is Type.IN else "float *"
-        if kind in ir.VECTORS and not self._scalar:
+        if kind in ir.VECTORS and not (self._scalar and kind in _TYPES):
             return f"{self._prefix}_{kind.name.lower()} "
-        return {Type.FLOAT: "float ", Type.LANES: "float ", Type.BITS: "uint32_t ", Type.VOID: "void "}.get(
-            kind, "int "
-        )
+        return _TYPES[kind]
 
     def _declaration(self, variable: ir.Variable) -> str:
         return self._type(variable.type) + variable.name

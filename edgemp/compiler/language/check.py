@@ -14,6 +14,9 @@ _OTHER_OPERATIONS = {
     "write": ((Type.OUT, Type.INT, Type.FLOAT), Type.VOID),
     "given": ((Type.IN,), Type.BOOL),
 }
+_REACH = dict.fromkeys(("load", "load_halves", "load_bytes", "store"), 1) | {"load_shorts": 2, "load_quads": 4}
+_REACH |= dict.fromkeys(("read", "write", "load_operand"), 0)
+"""How many vectors each access touches. 0 is one number."""
 
 
 class IllFormedError(Exception):
@@ -177,8 +180,8 @@ class _Bounds:
         if operation == "*":
             corners = [left * right for left, right in product((a.low, a.high), (b.low, b.high))]
             return _Span(min(corners), max(corners))
-        if a.memory and (reach := {"read": 1, "write": 1, "load": self._lanes, "store": self._lanes}.get(operation)):
-            first, last = a.low + b.low, a.high + b.high + reach - 1
+        if a.memory and (reach := _REACH.get(operation)) is not None:
+            first, last = a.low + b.low, a.high + b.high + max(reach * self._lanes - 1, 0)
             if first < 0 or last >= a.memory.size:
                 raise IllFormedError(f"{self._name} reaches {first} to {last}, outside {a.memory.name}.")
         return None

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
-from edgemp.support.arrays import Float32
+from edgemp.support.arrays import Table
 
 
 class Type(Enum):
@@ -15,13 +15,20 @@ class Type(Enum):
     MASK = auto()
     BITS = auto()
     LANES = auto()
+    PACKED = auto()
+    TOTALS = auto()
     IN = auto()
     OUT = auto()
+    HALVES = auto()
+    BYTES = auto()
     VOID = auto()
 
 
-POINTERS = (Type.IN, Type.OUT)
-VECTORS = (Type.MASK, Type.BITS, Type.LANES)
+TABLES = {"float32": Type.IN, "float16": Type.HALVES, "int8": Type.BYTES}
+"""The pointer to each type of constant."""
+SMALL = (Type.HALVES, Type.BYTES)
+POINTERS = (Type.IN, Type.OUT, *SMALL)
+VECTORS = (Type.MASK, Type.BITS, Type.LANES, Type.PACKED, Type.TOTALS)
 
 
 def serves_as(kind: Type, wanted: Type) -> bool:
@@ -62,7 +69,7 @@ class Buffer(Memory):
 class Constant(Memory):
     """In the weights."""
 
-    values: Float32
+    values: Table
 
 
 class Parameter(Memory, Variable):

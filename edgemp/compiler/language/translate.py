@@ -24,6 +24,10 @@ TYPES: dict[object, Type] = {
     language.Lanes: Type.LANES,
     language.Bits: Type.BITS,
     language.Mask: Type.MASK,
+    language.Packed: Type.PACKED,
+    language.Totals: Type.TOTALS,
+    language.Halves: Type.HALVES,
+    language.Bytes: Type.BYTES,
     language.In: Type.IN,
     language.Out: Type.OUT,
     float: Type.FLOAT,
@@ -31,6 +35,8 @@ TYPES: dict[object, Type] = {
     bool: Type.BOOL,
     None: Type.VOID,
 }
+
+_WIDENING_LOADS: dict[Type, Rule] = {Type.HALVES: language.load_halves, Type.BYTES: language.load_bytes}
 
 _OPERATORS: dict[type[ast.AST], tuple[str, Callable[[Any, Any], Any]]] = {
     ast.Add: ("+", operator.add),
@@ -79,26 +85,32 @@ class Translator:
         self._functions: dict[object, tuple[ir.Function, list[str]]] = {}
 
     def call(self, rule: Rule, *arguments: object, inlined: bool = False) -> Expression:
-        parameters, result = signature(rule)
+        if rule is language.load:
+            rule = _WIDENING_LOADS.get(operators.type_of(arguments[0]), rule)
+        (parameters, result), is_primitive = signature(rule), rule.__module__ == language.__name__
         known, passed = {}, {}
         for (name, kind), value in zip(parameters.items(), arguments, strict=True):
             if kind is None or value is None:
                 known[name] = value
+            elif kind is Type.IN and operators.type_of(value) in ir.SMALL and not is_primitive:
+                passed[name] = operators.expression(value)
             else:
                 passed[name] = convert(value, kind)
         if any(isinstance(value, Expression) for value in known.values()):
             raise TypeError(f"{rule.__name__} needs its Const arguments at compile time")
-        if rule.__module__ == language.__name__:
+        if is_primitive:
             return ir.Apply(TYPES[result], rule.__name__, tuple(passed.values()))
-        key = (rule, inlined, *known.items())
+        kinds = {name: each.type if each.type in ir.SMALL else parameters[name] for name, each in passed.items()}
+        key = (rule, inlined, *known.items(), *kinds.values())
         if key not in self._functions:
-            self._functions[key] = self._specialise(rule, known, inlined)
+            variables = {name: ir.Variable(kind, name) for name, kind in kinds.items() if kind}
+            self._functions[key] = self._specialise(rule, known, variables, inlined)
         function, used = self._functions[key]
         return ir.Call(function.type, function, tuple(passed[name] for name in used))
 
-    def _specialise(self, rule: Rule, known: dict[str, object], inlined: bool) -> tuple[ir.Function, list[str]]:
-        kinds = signature(rule).parameters
-        variables = {name: ir.Variable(kind, name) for name, kind in kinds.items() if kind and name not in known}
+    def _specialise(
+        self, rule: Rule, known: dict[str, object], variables: dict[str, ir.Variable], inlined: bool
+    ) -> tuple[ir.Function, list[str]]:
         body = _Body(self, rule, known | variables)
         statements = body.block(_syntax(rule).body)
         name = "_".join([rule.__name__, *(value.label for value in known.values() if hasattr(value, "label"))])
@@ -298,6 +310,8 @@ class _Body:
                 if isinstance(condition := self._value(test), Expression):
                     return operators.choose(condition, self._perhaps(body), self._perhaps(otherwise))
                 return self._value(body if condition else otherwise)
+            case ast.List(elements):
+                return list(map(self._value, elements))
             case ast.ListComp(element, [ast.comprehension(target, iterable, [])]):
                 return [self._value(element) for _ in self._each(target, self._value(iterable))]
             case ast.Call(function, arguments, []):

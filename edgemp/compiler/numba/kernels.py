@@ -28,7 +28,7 @@ class Kernels:
         planner = Planner(bundle, method, instruction_set)
         entries = [planner.predict(), planner.linearize(takes_variance=True), *filter(None, [planner.predict_block()])]
         self.weights, positions = packed(ir.constants(entries))
-        code = [Native.of(module_text(entry, instruction_set.lanes, positions)) for entry in entries]
+        code = [Native.of(module_text(entry, instruction_set, positions)) for entry in entries]
         predict, self._linearize, *block = code
         # The first weight is a stamp, so that a function never runs on weights that were packed for another.
         self.weights[0] = stamp = zlib.crc32(repr(code).encode()) % 2**24
@@ -63,11 +63,11 @@ class Kernels:
 
 def packed(constants: list[ir.Constant]) -> tuple[Float32, dict[ir.Constant, int]]:
     """One array with each constant at the start of a cache line, and the first line left free."""
-    lines = (-(-constant.values.size // CACHE_LINE) * CACHE_LINE for constant in constants)
+    lines = (-(-constant.values.nbytes // (4 * CACHE_LINE)) * CACHE_LINE for constant in constants)
     *starts, size = accumulate(lines, initial=CACHE_LINE)
     weights, positions = aligned_zeros(size), dict(zip(constants, starts, strict=True))
     for constant, start in positions.items():
-        weights[start : start + constant.values.size] = constant.values
+        weights[start:].view(constant.values.dtype)[: constant.values.size] = constant.values
     return weights, positions
 
 

@@ -1,13 +1,16 @@
 """Spell IR functions in LLVM's assembly language, which Numba links into its functions."""
 
+import re
 import struct
 from itertools import count
 
 import numpy as np
 
+from edgemp.compiler.instruction_sets import InstructionSet
 from edgemp.compiler.language import ir
 from edgemp.compiler.language.ir import Type
 from edgemp.compiler.language.operators import ZERO
+from edgemp.compiler.numba.primitives import primitives, vector_types
 
 _FLOAT_OPERATORS = {"+": "fadd contract", "-": "fsub contract", "*": "fmul contract", "/": "fdiv"}
 _FLOAT_OPERATORS |= {"<": "fcmp olt", "<=": "fcmp ole", ">": "fcmp ogt", ">=": "fcmp oge", "==": "fcmp oeq"}
@@ -23,57 +26,11 @@ _INT_OPERATORS |= {
     "!=": "icmp ne",
 }
 
-# Each primitive is a few instructions. {0}, {1}... are its arguments, {t} and {u} fresh names, and {r} its result;
-# {L}, {B} and {M} are the types of lanes, bits and masks, and {n} the number of lanes.
-_ADDRESS = "{t} = getelementptr inbounds float, ptr {0}, i32 {1}; "
-_EVERY_LANE = "poison, {B} zeroinitializer"
-_PRIMITIVES = {
-    "read": _ADDRESS + "{r} = load float, ptr {t}",
-    "write": _ADDRESS + "store float {2}, ptr {t}",
-    "load": _ADDRESS + "{r} = load {L}, ptr {t}, align 4",
-    "store": _ADDRESS + "store {L} {2}, ptr {t}, align 4",
-    "prefetch": _ADDRESS.replace("inbounds ", "") + "call void @llvm.prefetch.p0(ptr {t}, i32 0, i32 3, i32 1)",
-    "offset": "{r} = getelementptr inbounds float, ptr {0}, i32 {1}",
-    "given": "{r} = icmp ne ptr {0}, null",
-    "not": "{r} = xor i1 {0}, true",
-    "int": "{r} = fptosi float {0} to i32",
-    "float": "{r} = sitofp i32 {0} to float",
-    "negate": "{r} = fneg {T} {0}",
-    "splat": "{t} = insertelement {L} poison, float {0}, i32 0; {r} = shufflevector {L} {t}, {L} " + _EVERY_LANE,
-    "splat_bits": "{t} = insertelement {B} poison, i32 {0}, i32 0; {r} = shufflevector {B} {t}, {B} " + _EVERY_LANE,
-    "total": "{r} = call reassoc float @llvm.vector.reduce.fadd.v{n}f32(float -0.0, {L} {0})",
-    "first_lane": "{r} = extractelement {L} {0}, i32 0",
-    "select": "{r} = select {M} {0}, {L} {1}, {L} {2}",
-    "absolute": "{r} = call {L} @llvm.fabs.v{n}f32({L} {0})",
-    "reciprocal": "{r} = fdiv {L} splat (float 1.0), {0}",
-    "rsqrt": "{t} = call {L} @llvm.sqrt.v{n}f32({L} {0}); {r} = fdiv {L} splat (float 1.0), {t}",
-    "fma": "{r} = call {L} @llvm.fmuladd.v{n}f32({L} {0}, {L} {1}, {L} {2})",
-    "maximum": "{t} = fcmp ogt {L} {0}, {1}; {r} = select {M} {t}, {L} {0}, {L} {1}",
-    "minimum": "{t} = fcmp olt {L} {0}, {1}; {r} = select {M} {t}, {L} {0}, {L} {1}",
-    "any_lane": "{t} = bitcast {M} {0} to i{n}; {r} = icmp ne i{n} {t}, 0",
-    "as_bits": "{r} = bitcast {L} {0} to {B}",
-    "from_bits": "{r} = bitcast {B} {0} to {L}",
-    "lane_indices": "{r} = bitcast {B} <{indices}> to {B}",
-    "truncate": "{r} = fptosi {L} {0} to {B}",
-    "to_lanes": "{r} = sitofp {B} {0} to {L}",
-    "is_finite": "{t} = bitcast float {0} to i32; {u} = and i32 {t}, u0x7F800000; {r} = icmp ne i32 {u}, u0x7F800000",
-    "flush_denormals": (
-        "call void @llvm.x86.sse.stmxcsr(ptr %mode); {r} = load i32, ptr %mode; {t} = or i32 {r}, u0x8040;"
-        " store i32 {t}, ptr %mode; call void @llvm.x86.sse.ldmxcsr(ptr %mode)"
-    ),
-    "restore_denormals": "store i32 {0}, ptr %mode; call void @llvm.x86.sse.ldmxcsr(ptr %mode)",
-}
-_DECLARATIONS = """
-declare float @llvm.vector.reduce.fadd.v{n}f32(float, {L})
-declare {L} @llvm.fabs.v{n}f32({L})
-declare {L} @llvm.sqrt.v{n}f32({L})
-declare {L} @llvm.fmuladd.v{n}f32({L}, {L}, {L})
-declare void @llvm.prefetch.p0(ptr, i32, i32, i32)
-declare void @llvm.x86.sse.stmxcsr(ptr)
-declare void @llvm.x86.sse.ldmxcsr(ptr)
-!0 = distinct !{{!0, !1, !2}}
-!1 = !{{!"llvm.loop.unroll.disable"}}
-!2 = !{{!"llvm.loop.vectorize.enable", i1 false}}
+_ELEMENTS = {Type.HALVES: "i16", Type.BYTES: "i8"}
+_SHAPED_LOOP = """
+!0 = distinct !{!0, !1, !2}
+!1 = !{!"llvm.loop.unroll.disable"}
+!2 = !{!"llvm.loop.vectorize.enable", i1 false}
 """
 
 _MOST_INLINED_CALLS = 48  # beyond this, inlining makes compile time grow faster than the network
@@ -82,10 +39,8 @@ SYMBOL = "ENTRY_POINT"
 """Stands for the entry point's name, which is chosen later from the text's hash."""
 
 
-def module_text(entry: ir.Function, lanes: int, positions: dict[ir.Constant, int]) -> str:
+def module_text(entry: ir.Function, isa: InstructionSet, positions: dict[ir.Constant, int]) -> str:
     """A module whose one public function takes the weights, the workspace and then the entry point's parameters."""
-    vectors = {"L": f"<{lanes} x float>", "B": f"<{lanes} x i32>", "M": f"<{lanes} x i1>", "n": str(lanes)}
-    vectors["indices"] = ", ".join(f"i32 {lane}" for lane in range(lanes))
     is_long = sum(isinstance(part, ir.Call) for part in entry.expressions()) > _MOST_INLINED_CALLS
 
     def attributes(function: ir.Function) -> str:
@@ -94,18 +49,27 @@ def module_text(entry: ir.Function, lanes: int, positions: dict[ir.Constant, int
         return "noinline" if function is entry or is_long else ""
 
     functions = [
-        _Function(each, vectors, positions).text(each is entry, attributes(each)) for each in ir.with_callees([entry])
+        _Function(each, isa, positions).text(each is entry, attributes(each)) for each in ir.with_callees([entry])
     ]
-    return "\n".join([*functions, _DECLARATIONS.format(**vectors)])
+    return "\n".join([*functions, *_declarations(functions), _SHAPED_LOOP])
+
+
+def _declarations(functions: list[str]) -> list[str]:
+    """Of the intrinsics that they call."""
+    calls = re.findall(r"call (?:reassoc )?(.+ @llvm\.[\w.]+)\((.*)\)", "\n".join(functions))
+    kinds = {callee: re.findall(r"(?:^|, )(<.*?>|\w+)", arguments) for callee, arguments in calls}
+    return [f"declare {callee}({', '.join(parameters)})" for callee, parameters in kinds.items()]
 
 
 class _Function:
     """Variables live on the stack, and LLVM moves them to registers."""
 
-    def __init__(self, function: ir.Function, vectors: dict[str, str], positions: dict[ir.Constant, int]) -> None:
-        self._function, self._vectors, self._positions = function, vectors, positions
+    def __init__(self, function: ir.Function, isa: InstructionSet, positions: dict[ir.Constant, int]) -> None:
+        self._function, self._primitives, self._positions = function, primitives(isa), positions
+        self._vectors = vectors = vector_types(isa.lanes)
         self._types = {Type.LANES: vectors["L"], Type.BITS: vectors["B"], Type.MASK: vectors["M"], Type.VOID: "void"}
-        self._types |= {Type.BOOL: "i1", Type.INT: "i32", Type.FLOAT: "float", Type.IN: "ptr", Type.OUT: "ptr"}
+        self._types |= {Type.BOOL: "i1", Type.INT: "i32", Type.FLOAT: "float"} | dict.fromkeys(ir.POINTERS, "ptr")
+        self._types |= dict.fromkeys((Type.PACKED, Type.TOTALS), vectors["B"])
         self._slots: dict[ir.Variable, str] = {}
         self._lines: list[str] = []
         self._numbers = count()
@@ -183,9 +147,13 @@ class _Function:
             case ir.Variable():
                 return self._emit(f"{{r}} = load {kind}, ptr {self._slot(expression)}")
             case ir.Buffer():
-                return self._emit(_PRIMITIVES["offset"], "%workspace.base", str(self._function.offsets[expression]))
+                return self._emit(
+                    self._primitives["offset"], "%workspace.base", str(self._function.offsets[expression]), E="float"
+                )
             case ir.Constant():
-                return self._emit(_PRIMITIVES["offset"], "%weights.base", str(self._positions[expression]))
+                return self._emit(
+                    self._primitives["offset"], "%weights.base", str(self._positions[expression]), E="float"
+                )
             case ir.Call(_, function, arguments, results):
                 passed = [*map(self._typed, arguments), *(f"ptr {self._slot(result)}" for result in results)]
                 call = f"call {kind} @rule.{function.name}({', '.join(passed)})"
@@ -199,7 +167,9 @@ class _Function:
             case ir.Apply(Type.INT, "negate", (number,)):
                 return self._value(ir.Apply(Type.INT, "-", (ZERO, number)))
             case ir.Apply(_, operation, arguments):
-                return self._emit(self._instructions(operation, expression), *map(self._value, arguments), T=kind)
+                element = _ELEMENTS.get(arguments[0].type, "float") if arguments else ""
+                values = map(self._value, arguments)
+                return self._emit(self._instructions(operation, expression), *values, T=kind, E=element)
         raise NotImplementedError(expression)
 
     def _choice(self, condition: ir.Expression, if_true: ir.Expression, if_false: ir.Expression) -> str:
@@ -209,17 +179,16 @@ class _Function:
         return self._value(chosen)
 
     def _instructions(self, operation: str, expression: ir.Apply) -> str:
-        if operation in _PRIMITIVES:
-            return _PRIMITIVES[operation]
+        if operation in self._primitives:
+            return self._primitives[operation]
         operand = expression.arguments[0].type
         if operand in ir.POINTERS:
-            return _PRIMITIVES["offset"]
+            return self._primitives["offset"]
         floating = operand in (Type.FLOAT, Type.LANES)
         spellings = _FLOAT_OPERATORS if floating else _BIT_OPERATORS if operand is Type.BITS else _INT_OPERATORS
         return f"{{r}} = {spellings[operation]} {self._types[operand]} {{0}}, {{1}}"
 
     def _emit(self, instructions: str, *arguments: str, **extra: str) -> str:
         result = f"%{self._fresh()}"
-        names = {"r": result, "t": f"{result}.t", "u": f"{result}.u"}
-        self._lines += instructions.format(*arguments, **names, **self._vectors, **extra).split("; ")
+        self._lines += instructions.format(*arguments, r=result, t=f"{result}.t", **self._vectors, **extra).split("; ")
         return result

@@ -39,7 +39,7 @@ class Probe:
         entry = builder.entry_point("probe", [given, found])
         self._weights, positions = packed(ir.constants([entry]))
         self._workspace_size = memory.workspace_size([entry])
-        code = Native.of(module_text(entry, builder.instruction_set.lanes, positions))
+        code = Native.of(module_text(entry, builder.instruction_set, positions))
         vector, table = types.float32[::1], types.float32[:, ::1]
         self._kernel = jit(_each_row, (vector, vector, table, table), {"ENTRY": code}, nogil=True)
 

@@ -19,7 +19,7 @@ from edgemp.compiler.plan.prune import prune
 from edgemp.compiler.plan.steps import Branch, Call, Map, Matrix, Place, Product, Repeat, Step, Sum
 from edgemp.compiler.plan.storage import Storage
 from edgemp.graph.layers import Activation, Node
-from edgemp.rules import language, vectors
+from edgemp.rules import language, units, vectors
 
 P = ParamSpec("P")
 
@@ -41,7 +41,7 @@ class PlanBuilder(Storage):
     def label(self, node: Node) -> str:
         """A name such as dense2, which owes nothing to the user's text."""
         if node not in self._labels:
-            kind = node.kind if isinstance(node, Activation) else type(node).__name__.lower()
+            kind = node.kind if isinstance(node, Activation) else type(node).__name__.lower().removeprefix("rounded")
             self._label_counts[kind] += 1
             self._labels[node] = f"{kind}{self._label_counts[kind]}"
         return self._labels[node]
@@ -103,11 +103,27 @@ class PlanBuilder(Storage):
         odds: float | None = None,
     ) -> tuple[Place, Place | None]:
         """`x` through the weights, and `x2` through their squares."""
+        steps = None if matrix.steps is None else self.constant(f"{matrix.name}_steps", matrix.steps)
+        if steps and backward:
+            x, x2 = self.map("scaled", units.times, x, steps), x2 and self.map("scaled", units.times_square, x2, steps)
         width = matrix.weight.shape[backward]
         y, y2 = self.buffer(roles[0], width, x.rows), x2 and self.buffer(roles[1], width, x.rows)
-        # Several rows do better to share the squared weights than to share their products.
-        self._steps.append(Product(matrix, backward, x, y, x2, y2, odds if x.rows == 1 else None))
+        # Several rows do better to share the squared weights than to share their products, and so do integers.
+        odds = odds if x.rows == 1 and not matrix.is_integer else None
+        self._steps.append(Product(replace(matrix, bias=None) if steps else matrix, backward, x, y, x2, y2, odds))
+        if steps and not backward:
+            bias = 0.0 if matrix.bias is None else self.constant(f"{matrix.name}_bias", matrix.bias)
+            y = self.map(roles[0], units.times_plus, y, steps, bias)
+            y2 = y2 and self.map(roles[1], units.times_square, y2, steps)
         return y, y2
+
+    def weight_rows(self, matrix: Matrix) -> Place:
+        """One padded row for each of the matrix's outputs."""
+        rows = self.constant(f"{matrix.name}_weights", matrix.weight, layout="rows")
+        if matrix.steps is None:
+            return rows
+        steps = replace(self.constant(f"{matrix.name}_steps", matrix.steps), is_column=True)
+        return self.map("weights", units.times, rows, steps)
 
     @contextmanager
     def repeat(self, name: str, stop: int, step: int = 1) -> Iterator[int]:
@@ -133,7 +149,7 @@ class PlanBuilder(Storage):
 
     def entry_point(self, name: str, arrays: list[Place]) -> ir.Function:
         """Everything since the last entry point, as a function of the caller's `arrays` that returns the status."""
-        steps = self.plans[name] = fuse(tile(prune(self._steps), self))
+        steps = self.plans[name] = fuse(tile(prune(self._steps), self, rough_slopes=name == "predict"))
         self._steps, self._buffer_names = [], ir.Names()
         body = [ir.Declare(STATUS, operators.ZERO), *self._lowering.statements(steps)]
         if self.instruction_set.x86:

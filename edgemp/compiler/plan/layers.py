@@ -4,7 +4,7 @@ from edgemp.compiler.plan import norms
 from edgemp.compiler.plan.builder import PlanBuilder
 from edgemp.compiler.plan.signals import Gather, Passage, Sensitivity, Signal
 from edgemp.compiler.plan.steps import Matrix, Place
-from edgemp.graph.layers import Activation, Add, Concat, Dense, Dropout, LayerNorm, Node, Scale, Slice
+from edgemp.graph.layers import Activation, Add, Concat, Dense, Dropout, LayerNorm, Node, RoundedDense, Scale, Slice
 from edgemp.rules import units, vectors
 from edgemp.rules.activations import curve_of
 
@@ -32,6 +32,8 @@ def through(builder: PlanBuilder, node: Node, sources: list[Signal]) -> Passage:
 
 
 def matrix_of(builder: PlanBuilder, layer: Dense) -> Matrix:
+    if isinstance(layer, RoundedDense):
+        return Matrix(builder.label(layer), layer.levels, layer.bias, layer.steps)
     return Matrix(builder.label(layer), layer.weight, layer.bias)
 
 

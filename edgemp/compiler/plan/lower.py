@@ -52,7 +52,7 @@ class Lowering:
         def outline(value: object) -> object:
             if not isinstance(value, Place):
                 return value
-            return numbers.setdefault(value, len(numbers)), value in fused.writes, _reach(value, shape)
+            return numbers.setdefault(value, len(numbers)), value in fused.writes, _reach(value, shape), _kind(value)
 
         key = tuple((part.rule, *map(outline, [*part.operands, *part.reads, *part.writes])) for part in fused.parts)
         if key not in self._loops:
@@ -60,6 +60,11 @@ class Lowering:
         sizes = [shape.rows, shape.stride] if shape.rows > 1 else [shape.stride]
         arguments = *map(operators.expression, sizes), *(place.pointer for place in arrays)
         return ir.Call(Type.VOID, self._loops[key], arguments)
+
+
+def _kind(place: Place) -> Type:
+    """Of a pointer that only reads it."""
+    return place.memory.type if place.memory.type in ir.SMALL else Type.IN
 
 
 def _reach(place: Place, shape: Place) -> tuple[bool, bool]:
@@ -78,7 +83,7 @@ class _LoopWriter:
         self._pointers = {
             place: self._variable(Type.OUT, f"{place.memory.role}_out")
             if place in fused.writes
-            else self._variable(Type.IN, f"{place.memory.role}_in")
+            else self._variable(_kind(place), f"{place.memory.role}_in")
             for place in arrays
         }
         self._values: dict[Place, ir.Variable] = {}

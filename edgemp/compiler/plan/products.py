@@ -1,139 +1,18 @@
-"""Turn each matrix product into calls of the one rule: choose its register tiles, and lay out its weights."""
+"""The pass that replaces each matrix product with calls of a rule."""
 
-from collections.abc import Iterator
-from functools import cache
-
-from edgemp.compiler.instruction_sets import CACHE_LINE, InstructionSet
-from edgemp.compiler.plan.steps import Call, Matrix, Place, Product, Step, inside
+from edgemp.compiler.plan import float_products, integer_products
+from edgemp.compiler.plan.steps import Product, Step, inside
 from edgemp.compiler.plan.storage import Storage
-from edgemp.rules import dense as rules
-from edgemp.rules import vectors
-
-_MOST_TILE_ROWS = 6
-_FMA_LATENCY = 4
-_LOOP_INSTRUCTIONS = 3
-_PREFETCHED_WEIGHTS = 2**15  # layers this large come from beyond the first caches
-_PREFETCH_DISTANCE = 512
 
 
-def tile(steps: list[Step], storage: Storage) -> list[Step]:
+def tile(steps: list[Step], storage: Storage, rough_slopes: bool) -> list[Step]:
+    """Slopes may be rough where they are only summed into variances, and never delivered as a Jacobian."""
     tiled: list[Step] = []
     for step in steps:
-        tiled += (
-            _calls(step, storage) if isinstance(step, Product) else [inside(step, lambda body: tile(body, storage))]
-        )
+        if not isinstance(step, Product):
+            tiled.append(inside(step, lambda body: tile(body, storage, rough_slopes)))
+        elif step.matrix.is_integer:
+            tiled += integer_products.calls(step, storage, rough_slopes)
+        else:
+            tiled += float_products.calls(step, storage)
     return tiled
-
-
-def weight_rows(storage: Storage, matrix: Matrix) -> Place:
-    """The weights, one padded row for each of the matrix's outputs."""
-    return storage.constant(f"{matrix.name}_weights", matrix.weight, layout="rows")
-
-
-def _calls(product: Product, storage: Storage) -> Iterator[Call]:
-    isa, matrix, x, y = storage.instruction_set, product.matrix, product.x, product.y
-    dot = _uses_dot(isa, matrix, product.backward)
-    steps, columns = (x.stride // isa.lanes, y.width) if dot else (x.width, y.stride // isa.lanes)
-    if dot and y.width < y.stride:
-        yield from (Call.of(vectors.clear, target.size, target) for target in product.writes)
-    bias = None if product.backward or matrix.bias is None else storage.constant(f"{matrix.name}_bias", matrix.bias)
-    streams_from_far = isa.x86 and isa.packs_weights and matrix.weight.size >= _PREFETCHED_WEIGHTS
-    x2 = product.x2 if product.odds is None else None
-    tile_rows, tile_columns = _best_tile(isa, dot, x.rows, columns, len(product.writes))
-    for first_column, width, panels in _runs(columns, tile_columns):
-        weights, (panel_stride, step_stride, column_stride) = _weights(
-            storage, product, dot, first_column, width, panels
-        )
-        lines = range(_PREFETCH_DISTANCE, _PREFETCH_DISTANCE + step_stride, CACHE_LINE)
-        start = first_column * (1 if dot else isa.lanes)
-        for first_row, height, groups in _runs(x.rows, tile_rows):
-            tiling = rules.Tiling(
-                rows=height,
-                columns=width,
-                groups=groups,
-                panels=panels,
-                steps=steps,
-                dot=dot,
-                panel_stride=panel_stride,
-                step_stride=step_stride,
-                column_stride=column_stride,
-                x_stride=x.stride,
-                y_stride=y.stride,
-                burst=_bursts(isa, dot, width),
-                odds=product.odds,
-                prefetches=tuple(lines) if streams_from_far else (),
-                label=f"{x.width}_to_{y.width}",
-            )
-            yield Call.of(
-                rules.multiply,
-                tiling,
-                weights,
-                bias and bias + start,
-                x=x.row(first_row),
-                y=y.row(first_row) + start,
-                x2=x2 and x2.row(first_row),
-                y2=product.y2 and product.y2.row(first_row) + start,
-            )
-
-
-def _uses_dot(isa: InstructionSet, matrix: Matrix, backward: bool) -> bool:
-    """A few outputs would leave lanes or registers idle. With one copy of the weights, backward is the reverse."""
-    if isa.microcontroller and backward:
-        return not _uses_dot(isa, matrix, backward=False)
-    outputs, inputs = matrix.weight.T.shape if backward else matrix.weight.shape
-    return bool(outputs < max(2 * isa.lanes, 8) and inputs >= max(2 * outputs, isa.lanes))
-
-
-def _weights(
-    storage: Storage, product: Product, dot: bool, first: int, width: int, panels: int
-) -> tuple[Place, tuple[int, int, int]]:
-    """Where a run of panels starts, and the strides between its panels, steps and columns."""
-    lanes, name = storage.instruction_set.lanes, f"{product.matrix.name}_weights"
-    layout, weight = (
-        ("rows", product.matrix.weight) if dot != product.backward else ("columns", product.matrix.weight.T)
-    )
-    if storage.instruction_set.microcontroller or not storage.instruction_set.packs_weights:
-        whole = storage.constant(name, weight, layout=layout)
-        step, column = (lanes, whole.stride) if dot else (whole.stride, lanes)
-        return whole + first * column, (width * column, step, column)
-    # With a cache, each panel is laid out in the order in which it is read.
-    vectors = storage.padded(weight).reshape(len(weight), -1, lanes)
-    by_column = (vectors if dot else vectors.swapaxes(0, 1))[first : first + panels * width]
-    packed = by_column.reshape(panels, width, -1, lanes).swapaxes(1, 2)
-    return storage.constant(name, packed, layout=(layout, dot, first, width)), (packed[0].size, width * lanes, lanes)
-
-
-def _runs(count: int, tile: int) -> list[tuple[int, int, int]]:
-    """Cut `count` into whole tiles and a remainder: (start, size, repeats) for each."""
-    repeats, rest = divmod(count, tile)
-    return [(0, tile, repeats), (count - rest, rest, 1)] if rest else [(0, tile, repeats)]
-
-
-def _bursts(isa: InstructionSet, dot: bool, width: int) -> bool:
-    return isa.lanes == 1 and not dot and width == rules.BURST
-
-
-@cache
-def _best_tile(isa: InstructionSet, dot: bool, rows: int, columns: int, powers: int) -> tuple[int, int]:
-    def registers(height: int, width: int) -> int:
-        sums, operand = powers * height * width, 0 if isa.scalar_operands and not dot else 1
-        streams = height == 1 and isa.lanes > 1  # on scalar cores, compilers fetch a whole step's weights at once
-        return sums + (1 + powers * operand if streams else width + operand)
-
-    def step_cost(height: int, width: int) -> float:
-        arithmetic, loads = width * (powers * height + powers - 1), powers * height
-        loads += 1 if _bursts(isa, dot, width) else width
-        if isa.microcontroller:
-            return arithmetic + loads + _LOOP_INSTRUCTIONS
-        # Two of each issue per cycle. The small term prefers fewer instructions in all.
-        return max(arithmetic / 2, loads / 2, _FMA_LATENCY) + (arithmetic + loads + _LOOP_INSTRUCTIONS) / 8
-
-    def cost(tile: tuple[int, int]) -> float:
-        return sum(
-            groups * panels * step_cost(height, width)
-            for _, height, groups in _runs(rows, tile[0])
-            for _, width, panels in _runs(columns, tile[1])
-        )
-
-    heights, widths = range(1, min(rows, _MOST_TILE_ROWS) + 1), range(1, min(columns, 16) + 1)
-    return min(((h, w) for h in heights for w in widths if registers(h, w) <= isa.registers), key=cost)

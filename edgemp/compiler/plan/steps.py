@@ -12,6 +12,9 @@ from edgemp.support.arrays import Float32, Table
 
 P = ParamSpec("P")
 
+WIDEST_INTEGER_PRODUCT = 2_048
+"""Longer int32 sums would leave too few bits for each term, so wider layers turn their weights into floats."""
+
 
 @dataclass(frozen=True)
 class Place(Out):
@@ -117,6 +120,12 @@ class Matrix:
     weight: Table
     """(outputs, inputs)"""
     bias: Float32 | None = None
+    steps: Float32 | None = None
+    """For rounded weights: a factor for each output, which comes ahead of the bias."""
+
+    @property
+    def is_integer(self) -> bool:
+        return self.weight.dtype == "int8" and max(self.weight.shape) <= WIDEST_INTEGER_PRODUCT
 
 
 @dataclass(frozen=True, eq=False)

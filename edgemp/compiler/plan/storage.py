@@ -27,13 +27,17 @@ class Storage:
         return Place(ir.Buffer(Type.OUT, name, rows * stride, role), width, stride, rows)
 
     def constant(self, name: str, values: ArrayLike, *, pad: bool = True, layout: Hashable = None) -> Place:
-        """A vector or rows among the weights. `layout` tells apart several arrangements of the same numbers."""
-        given = np.atleast_2d(np.asarray(values, np.float32))
+        """A vector or rows among the weights. `layout` tells apart several arrangements of the same numbers.
+
+        Float16 and int8 values stay small. Maps, sums and products widen them as they load them.
+        """
+        given = np.atleast_2d(values)
+        given = given if given.dtype.name in ir.TABLES else given.astype(np.float32)
         array = self.padded(given) if pad else given
         if (name, layout) not in self._constants:
             role = name.removeprefix(f"{self.owner}_")
             self._constants[name, layout] = ir.Constant(
-                Type.IN, self._constant_names.unique(name), array.size, role, array.ravel()
+                ir.TABLES[array.dtype.name], self._constant_names.unique(name), array.size, role, array.ravel()
             )
         constant = self._constants[name, layout]
         if not np.array_equal(constant.values, array.ravel()):

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from edgemp.compiler.plan import layers, norms, products
+from edgemp.compiler.plan import layers, norms
 from edgemp.compiler.plan.builder import PlanBuilder
 from edgemp.compiler.plan.signals import Gather, Passage, Sensitivity, Signal
 from edgemp.compiler.plan.steps import Place
@@ -46,7 +46,7 @@ class Sweep:
 
         output = network.output
         if isinstance(output, Dense):  # its slopes are its weights
-            send(output.source, Sensitivity(products.weight_rows(self.builder, layers.matrix_of(self.builder, output))))
+            send(output.source, Sensitivity(self.builder.weight_rows(layers.matrix_of(self.builder, output))))
         else:
             send(output, Sensitivity(self.builder.constant("identity", np.eye(output.width))))
         for node in reversed(network.nodes[1:]):
