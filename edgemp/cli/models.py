@@ -1,11 +1,13 @@
 """The commands `freeze` and `inspect`."""
 
+from collections.abc import Callable
+from inspect import Signature, signature
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from edgemp.bundle import load
+from edgemp.bundle import Bundle, load
 from edgemp.cli.console import messages, results
 from edgemp.cli.flags import check_not_overwritten, rows_from, variance_from
 from edgemp.errors import EdgempError
@@ -13,7 +15,7 @@ from edgemp.graph.layers import Dropout
 from edgemp.support.arrays import Float32
 from edgemp.tables import read_table
 
-_MODELS = "An ONNX, .pt2, TorchScript or pickled model, or a factory: module:callable or file.py:callable."
+MODELS = "An ONNX, .pt2, TorchScript or pickled model, or a factory: module:callable or file.py:callable."
 _SCALER = "Means and scales, typed as M1,M2:S1,S2 or in a table of two rows."
 
 Inputs = Annotated[Path | None, typer.Option(help="Typical rows, as CSV or .npy.")]
@@ -28,11 +30,11 @@ TrustPickle = Annotated[
 ]
 
 
-def freeze(
-    model: Annotated[str, typer.Argument(help=_MODELS)],
-    out: Annotated[Path, typer.Option("--out", "-o", help="The bundle to write.")],
-    inputs: Inputs = None,
-    name: Annotated[str | None, typer.Option(help="Names the C functions. The default is -o's stem.")] = None,
+def frozen(
+    model: str,
+    inputs: Path | None,
+    name: str | None,
+    *,
     weights: Weights = None,
     dropout: Sites = None,
     output: Outputs = None,
@@ -47,20 +49,16 @@ def freeze(
     input_names: Annotated[str | None, typer.Option(metavar="A,B", help="A name for each input value.")] = None,
     output_names: Annotated[str | None, typer.Option(metavar="A,B", help="A name for each output value.")] = None,
     trust_pickle: TrustPickle = False,
-) -> None:
-    """Capture a trained model and its dropout in a bundle."""
+) -> Bundle:
+    """Its keywords are the flags of every command that freezes a model."""
     from edgemp import importers
-    from edgemp.cli.trust import print_short_audit
-    from edgemp.importers.paths import is_factory, split_part
-    from edgemp.report.network import bundle_summary
+    from edgemp.importers.paths import is_factory
 
-    tables = inputs, input_variance, input_scaler, output_scaler
-    check_not_overwritten(out, split_part(model)[0], weights and split_part(weights)[0], *tables)
     columns_in, columns_out = _names(input_names), _names(output_names)
     bundle = importers.freeze(
         model,
         inputs,
-        name=out.stem if name is None else name,
+        name=name,
         output=output,
         dropout=_rates(dropout),
         allow_deterministic=allow_deterministic,
@@ -78,6 +76,37 @@ def freeze(
         messages.print(
             "No --input-names were given, so tables' columns are taken in order, whatever their headers say."
         )
+    return bundle
+
+
+def with_freeze_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Typer reads the signature, so this gives the command the keywords of `frozen` as its `**flags`."""
+    own = [each for each in signature(command).parameters.values() if each.kind != each.VAR_KEYWORD]
+    shared = [each for each in signature(frozen).parameters.values() if each.kind == each.KEYWORD_ONLY]
+    command.__signature__ = Signature(own + shared)  # type: ignore[attr-defined]
+    return command
+
+
+def files_named(*arguments: object) -> list[Path]:
+    from edgemp.importers.paths import split_part
+
+    return [split_part(argument)[0] for argument in arguments if isinstance(argument, str | Path)]
+
+
+@with_freeze_flags
+def freeze(
+    model: Annotated[str, typer.Argument(help=MODELS)],
+    out: Annotated[Path, typer.Option("--out", "-o", help="The bundle to write.")],
+    inputs: Inputs = None,
+    name: Annotated[str | None, typer.Option(help="Names the C functions. The default is -o's stem.")] = None,
+    **flags: Any,
+) -> None:
+    """Capture a trained model and its dropout in a bundle."""
+    from edgemp.cli.trust import print_short_audit
+    from edgemp.report.network import bundle_summary
+
+    check_not_overwritten(out, *files_named(model, inputs, *flags.values()))
+    bundle = frozen(model, inputs, out.stem if name is None else name, **flags)
     bundle.save(out)
     results.print(bundle_summary(bundle))
     results.print(f"Wrote {out}")
@@ -86,7 +115,7 @@ def freeze(
 
 
 def inspect(
-    model: Annotated[str, typer.Argument(help=f"A bundle, or a model. {_MODELS}")],
+    model: Annotated[str, typer.Argument(help=f"A bundle, or a model. {MODELS}")],
     inputs: Inputs = None,
     weights: Weights = None,
     dropout: Sites = None,

@@ -6,9 +6,10 @@ from edgemp.bundle import Bundle
 from edgemp.emit.firmware import Coverage
 from edgemp.harness.desktop import NUMBA, Desktop
 from edgemp.harness.device import INSTRUCTIONS, Device, Memory, Toolchain
-from edgemp.harness.sites import visit
+from edgemp.harness.sites import Visit, visit
 from edgemp.harness.timing import Deadline, Timing, time_device
 from edgemp.methods import DEFAULT_METHOD, DEFAULT_SAMPLES, METHODS, Method
+from edgemp.support.arrays import Float32
 
 
 @dataclass(frozen=True)
@@ -68,14 +69,8 @@ def bench(
     limit = None if deadline is None else Deadline.parse(deadline)
     names = METHODS if method is None else dict.fromkeys([method, "mc", "plain"])
     methods = [Method(name, samples) for name in names]
-    rows = bundle.test_inputs.copy()  # writeable, as a control loop's input is
-
-    def measure(_: Method, device: Device) -> Measurement:
-        if limit:
-            limit.check_unit(device.unit)
-        return Measurement(time_device(device, rows), device.memory(rows[0]), device.unit, device.toolchain)
-
-    found = visit(bundle, target, methods, Coverage.PREDICT_ONLY, measure, required=[method] if method else [])
+    found = _measured(bundle, target, methods, limit, required=[method] if method else [])
+    rows = _timed_rows(bundle)
     if target == NUMBA:
         desktop = {name: measurement.timing for name, measurement in found.results.items()}
     else:
@@ -84,3 +79,25 @@ def bench(
     judged = method or (DEFAULT_METHOD if DEFAULT_METHOD in found.too_large else next(iter(found.results)))
     amount = None if limit is None else limit.amount
     return Benchmark(bundle, target, samples, found.results, found.too_large, desktop, judged, amount)
+
+
+def measure(bundle: Bundle, target: str, method: Method, deadline: Deadline | None = None) -> Measurement:
+    """One method alone, as `bench` measures it. Raises `DoesNotFitError` if it is too large for the target."""
+    return _measured(bundle, target, [method], deadline, required=[method.name]).results[method.name]
+
+
+def _measured(
+    bundle: Bundle, target: str, methods: list[Method], deadline: Deadline | None, required: list[str]
+) -> Visit[Measurement]:
+    rows = _timed_rows(bundle)
+
+    def run(_: Method, device: Device) -> Measurement:
+        if deadline:
+            deadline.check_unit(device.unit)
+        return Measurement(time_device(device, rows), device.memory(rows[0]), device.unit, device.toolchain)
+
+    return visit(bundle, target, methods, Coverage.PREDICT_ONLY, run, required)
+
+
+def _timed_rows(bundle: Bundle) -> Float32:
+    return bundle.test_inputs.copy()  # writeable, as a control loop's input is

@@ -53,7 +53,7 @@ def visit(
         except building.DoesNotFitError as error:
             too_large[method.name] = str(error)
     if not results:
-        raise EdgempError(too_large[methods[0].name])
+        raise building.DoesNotFitError(too_large[methods[0].name])
     return Visit(results, too_large)
 
 

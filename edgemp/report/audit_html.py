@@ -5,9 +5,10 @@ from edgemp.support.templates import render
 from edgemp.trust.results import AuditReport, Evidence
 
 
-def audit_page(report: AuditReport, evidence: Evidence) -> str:
+def audit_page(report: AuditReport, evidence: Evidence, template: str = "audit.html.j2", **more: object) -> str:
+    """Another `template` extends the audit's, and is given `more`."""
     return render(
-        "audit.html.j2",
+        template,
         bundle=evidence.outputs.bundle,
         report=report,
         verdict=trust.verdict(report),
@@ -21,4 +22,5 @@ def audit_page(report: AuditReport, evidence: Evidence) -> str:
         calibration_charts=audit_charts.calibration_curves(evidence),
         size_charts=audit_charts.std_against_size(evidence),
         output_count=len(evidence.outputs.predicted),
+        **more,
     )

@@ -11,22 +11,20 @@ from edgemp.bundle import Bundle
 from edgemp.bundle.calibration import DEFAULT_COVERAGE
 from edgemp.errors import EdgempError
 from edgemp.graph.layers import Dropout
-from edgemp.graph.structure import split_softmax
 from edgemp.methods import DEFAULT_METHOD, MAX_SAMPLES, METHODS, Method
 from edgemp.predictor import Predictor
 from edgemp.support.arrays import as_rows, as_variances
 from edgemp.support.progress import Progress, no_progress
 from edgemp.tables.columns import by_name
 from edgemp.trust import findings
-from edgemp.trust.agreement import MethodScore, Tolerance, recommend, score, seconds_per_row, total_variation
+from edgemp.trust.agreement import MethodScore, Tolerance, recommend
 from edgemp.trust.coverage import Residuals
-from edgemp.trust.judging import as_judged
 from edgemp.trust.moments import Predictions, Rows, require_bundle
 from edgemp.trust.monte_carlo import MonteCarlo, affordable_rows
 from edgemp.trust.outputs import Outputs
 from edgemp.trust.results import AuditReport, Evidence
+from edgemp.trust.yardstick import DEFAULT_MASKS, Yardstick
 
-DEFAULT_MASKS = 10_000
 _FEWEST_MASKS = 100
 
 
@@ -67,7 +65,6 @@ class Auditor:
         self.bundle = bundle
         self.raw = replace(bundle, calibration=None)
         self.outputs = Outputs.of(bundle)
-        _, self.heads = split_softmax(bundle.network)
         self.truth = None if truth is None else self.outputs.select(truth, len(rows))
         self.masks = _checked_masks(masks)
         self.seed = int(Method(seed=seed).seed)
@@ -87,19 +84,20 @@ class Auditor:
             evidence = Evidence(self.outputs)
         return self._against_truth(report, evidence)
 
+    def yardstick(self, progress: Progress = no_progress) -> Yardstick:
+        rows = self.rows.sample(affordable_rows(self.raw, self.masks), self.seed)
+        return Yardstick(self.raw, rows, self.masks, self.seed, progress)
+
     def _against_monte_carlo(self, methods: Collection[str], progress: Progress) -> tuple[AuditReport, Evidence]:
-        sampled = self.rows.sample(affordable_rows(self.raw, self.masks), self.seed)
-        judged = as_judged(self.raw, self.bundle.input_variance is not None or self.rows.input_variance is not None)
-        truth = MonteCarlo.run(judged, sampled, self.masks, self.seed, progress)
-        # The findings are about the outputs themselves, and so are a classifier's probabilities.
-        own_truth = MonteCarlo.run(self.raw, sampled, self.masks, self.seed, progress) if self.heads else truth
+        yardstick = self.yardstick(progress)
+        sampled, truth, own_truth = yardstick.rows, yardstick.truth, yardstick.own_truth
         report = AuditReport(False, len(self.rows), [findings.NOTHING_TO_JUDGE], len(sampled), truth.masks)
         moments: dict[str, Predictions] = {}
         if truth.judged.any():
             scores = {}
             for done, method in enumerate(methods):
                 progress(f"Running {method}", done / len(methods))
-                moments[method], scores[method] = self._score(method, judged, sampled, truth, own_truth)
+                moments[method], scores[method] = yardstick.score(self.raw, Method(method, seed=self.seed))
             report = self._verdict(report, scores, truth)
 
         # The single shot can afford every row, but where it is off, only MC shows how the model behaves.
@@ -115,19 +113,6 @@ class Auditor:
             *findings.saturation(self.outputs, sampled, default),
         ]
         return replace(report, findings=found), Evidence(self.outputs, raw, truth.moments, moments)
-
-    def _score(
-        self, name: str, judged: Bundle, rows: Rows, truth: MonteCarlo, own_truth: MonteCarlo
-    ) -> tuple[Predictions, MethodScore]:
-        """The cost is still in seconds."""
-        method, probability_error = Method(name, seed=self.seed), None
-        predictor = Predictor(judged, method)
-        moments = rows.through(predictor)
-        if self.heads:
-            predictor = Predictor(self.raw, method)
-            probability_error = total_variation(self.heads, rows.through(predictor).mean, own_truth.moments.mean)
-        seconds = seconds_per_row(predictor, rows, affordable_rows(self.raw, DEFAULT_MASKS))
-        return moments, score(moments, truth, seconds, probability_error)
 
     def _verdict(self, report: AuditReport, scores: dict[str, MethodScore], truth: MonteCarlo) -> AuditReport:
         plain_seconds = scores["plain"].cost if "plain" in scores else math.nan
