@@ -13,14 +13,19 @@ static void stop(void) {
     for (;;) {}
 }
 
+/* Not inlined, since it may save the FPU's registers on entry. */
+__attribute__((noinline)) static void start(void) {
+    memory_start();
+    main();
+    stop();
+}
+
 void reset(void) {
 #ifdef __ARM_FP
     CPACR |= 0xFu << 20; /* The FPU, and Helium with it, faults until it is enabled. */
     __asm__ volatile("dsb; isb" ::: "memory");
 #endif
-    memory_start();
-    main();
-    stop();
+    start();
 }
 
 static void fault(void) {
