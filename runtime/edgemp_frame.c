@@ -58,18 +58,21 @@ uint32_t edgemp_frame_word(const edgemp_frame_reader *reader, size_t index) {
     return word;
 }
 
+/* With the port inlined into a loop, GCC 12 at -O3 -flto repeats the loop's last store to the UART. */
+__attribute__((noinline)) static void put(uint8_t byte) { edgemp_port_write(byte); }
+
 static void send_byte(uint8_t byte) {
     sent_crc = crc_update(sent_crc, byte);
     if (byte == START || byte == END || byte == ESCAPE) {
-        edgemp_port_write(ESCAPE);
+        put(ESCAPE);
         byte ^= ESCAPE_FLIP;
     }
-    edgemp_port_write(byte);
+    put(byte);
 }
 
 void edgemp_frame_begin(void) {
     sent_crc = CRC_INITIAL;
-    edgemp_port_write(START);
+    put(START);
 }
 
 void edgemp_frame_send_word(uint32_t word) {
@@ -90,5 +93,5 @@ void edgemp_frame_send_text(const char *text, size_t bytes) {
 
 void edgemp_frame_end(void) {
     edgemp_frame_send_word(~sent_crc);
-    edgemp_port_write(END);
+    put(END);
 }

@@ -78,6 +78,17 @@ static NOINLINE uint32_t time_one_call(void) {
     return edgemp_port_clock() - start;
 }
 
+/* Watches the clock for longer than a 16-bit timer lasts. Returns the step by which it ran backwards, or 0. */
+static uint32_t backward_step(void) {
+    uint32_t start = edgemp_port_clock(), last = start;
+    for (uint32_t reads = 0; reads < 1ul << 21 && last - start < 1ul << 17; ++reads) {
+        uint32_t step = edgemp_port_clock() - last;
+        if (step > 0xFF000000u) return step;
+        last += step;
+    }
+    return 0;
+}
+
 #define PAINT 0xA5C3965Au
 #define PROBE_WORDS (EDGEMP_STACK_PROBE_BYTES / 4)
 
@@ -190,6 +201,7 @@ static void run(const request *asked) {
     case TIME:
     case TIME_NOTHING:
         for (uint32_t call = 0; call < asked->calls; ++call) words[call] = time_one_call();
+        if (asked->command == TIME_NOTHING) words[0] |= backward_step();
         send_result(asked, words, asked->calls, 0);
         break;
     case MEASURE_STACK:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from edgemp.bundle import Bundle
 from edgemp.emit.firmware import Coverage
+from edgemp.errors import EdgempError
 from edgemp.harness.desktop import NUMBA, Desktop
 from edgemp.harness.device import INSTRUCTIONS, Device, Memory, Toolchain
 from edgemp.harness.sites import Visit, visit
@@ -91,7 +92,9 @@ def _measured(
 ) -> Visit[Measurement]:
     rows = _timed_rows(bundle)
 
-    def run(_: Method, device: Device) -> Measurement:
+    def run(flashed: Method, device: Device) -> Measurement:
+        if (drawn := flashed.samples) != (wanted := methods[0].samples):
+            raise EdgempError(f"The image on {target} draws {drawn} samples, not {wanted}. Give --samples {drawn}.")
         if deadline:
             deadline.check_unit(device.unit)
         return Measurement(time_device(device, rows), device.memory(rows[0]), device.unit, device.toolchain)

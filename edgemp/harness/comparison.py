@@ -79,7 +79,7 @@ def matrix_tolerances(
     covariance = room[:, :, None] * (std + room)[:, None, :] + std[:, :, None] * room[:, None, :]
 
     # Slopes are compared per typical step of each input, so that inputs' units do not matter.
-    step, shares = input_scale(bundle), reference.shares_for(bundle.network)
+    step, shares = input_scale(bundle.test_inputs), reference.shares_for(bundle.network)
     steepest = np.abs(_finite(expected.jacobian) * step).max(axis=(0, 2))
     jacobian = (shares.jacobian * steepest + _finite(expected.mean_tolerance))[:, :, None] / step
 
@@ -91,9 +91,9 @@ def matrix_tolerances(
     return covariance, jacobian
 
 
-def input_scale(bundle: Bundle) -> Float64:
+def input_scale(inputs: Float32) -> Float64:
     """How much each input typically varies."""
-    rows = bundle.test_inputs.astype(np.float64)
+    rows = inputs.astype(np.float64)
     spread, size = rows.std(axis=0), np.abs(rows).max(axis=0)
     return np.where(spread > 0, spread, np.where(size > 0, size, 1.0))
 

@@ -21,6 +21,8 @@ MAX_TIMED_CALLS = 64
 _DESCRIPTION = struct.Struct("<64s16s7If")
 _MOST_PER_SECOND = {NANOSECONDS: 1e9, CYCLES: 1e9, INSTRUCTIONS: 3e8}
 """Roughly how fast a device can count, and so how soon its clock may wrap."""
+_BACKWARDS = 2**32 - 2**24
+"""A difference of ticks above this is a negative one, from a timer of up to 24 bits."""
 
 Words = NDArray[np.uint32]
 
@@ -168,6 +170,11 @@ class Firmware:
         return float(np.median(self._in_units(ticks)))
 
     def _in_units(self, ticks: Words) -> Float64:
+        if ticks.max() > _BACKWARDS:
+            raise EdgempError(
+                f"The clock of {self.link.channel.name} ran backwards. edgemp_port_clock must count up through all "
+                "32 bits: extend a 16-bit or 24-bit timer in software, and negate one that counts down."
+            )
         return np.rint(ticks.astype(np.float64) / self.description.ticks_per_unit)
 
     def _ask(self, command: Command, words: int, floats: Float32 | None = None, calls: int = 0) -> Words:

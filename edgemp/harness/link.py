@@ -63,7 +63,7 @@ class Link:
         self.channel = channel
         self.computing_seconds = 0.0
         """How long the latest result took, from the moment that its request was accepted."""
-        self._patience = patience
+        self.patience = patience
         self._decoder = frames.Decoder()
         self._frames: deque[bytes | None] = deque()
         # A board may still be answering an earlier, interrupted run.
@@ -114,11 +114,11 @@ class Link:
 
     def _await_computation(self) -> None:
         """Wait for the beginning of whatever frame follows an acceptance."""
-        deadline = time.monotonic() + self._patience
+        deadline = time.monotonic() + self.patience
         while not self._frames and not self._decoder.inside_frame:
             if not self._receive(deadline):
                 raise EdgempError(
-                    f"{self.channel.name} took a request, then was silent for {self._patience:.0f} s. It has "
+                    f"{self.channel.name} took a request, then was silent for {self.patience:.0f} s. It has "
                     "probably faulted: check that its FPU is enabled and that its stack is large enough."
                 )
 

@@ -43,7 +43,10 @@ def child(command: Sequence[str], folder: Path | None, **streams: Any) -> Iterat
             yield process
         finally:
             with suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, signal.SIGKILL)
+                if sys.platform == "win32":
+                    process.kill()
+                else:
+                    os.killpg(process.pid, signal.SIGKILL)
 
 
 def run(command: Sequence[str], folder: Path | None, seconds: float) -> tuple[bool, str]:
@@ -110,6 +113,8 @@ class ProcessChannel:
 
 @contextmanager
 def process_channel(name: str, command: Sequence[str], folder: Path | None = None) -> Iterator[ProcessChannel]:
+    if sys.platform == "win32":
+        raise EdgempError(f"The target {name} cannot be run from Windows. Use WSL, or the target numba or serial:PORT.")
     # A socket, unlike a pipe, has time limits on both reading and writing.
     ours, theirs = socket.socketpair()
     with (

@@ -23,7 +23,13 @@ _ADDRESS = re.compile(
     r"ssh://(?:(?P<user>\w[\w.@-]*)@)?(?:(?P<host>\w[\w.-]*)|\[(?P<ipv6>[0-9A-Fa-f:][\w:.%]*)\])(?::(?P<port>\d{1,5}))?/?",
     re.ASCII,
 )
-_OPTIONS = ("BatchMode=yes", "ConnectTimeout=10", "ServerAliveInterval=5", "ServerAliveCountMax=3")
+_OPTIONS = (
+    "BatchMode=yes",
+    "ConnectTimeout=10",
+    "RemoteCommand=none",
+    "ServerAliveInterval=5",
+    "ServerAliveCountMax=3",
+)
 _PROBE_SECONDS = 30
 _NATIVE = "-march=native"
 _PROBE = (
@@ -33,8 +39,8 @@ _PROBE = (
 # The first row whose macros the board's compiler all defines.
 _INSTRUCTION_SETS = {
     "neon": {"__aarch64__"},
-    "avx512": {"__AVX512F__"},
-    "avx2": {"__AVX2__", "__FMA__"},
+    "avx512": {"__AVX512F__", "__AVX512BW__"},
+    "avx2": {"__AVX2__", "__FMA__", "__F16C__"},
     "vector128": {"__x86_64__"},
     "scalar": set(),
 }

@@ -1,5 +1,6 @@
 """A board on a serial port: `serial:PORT[@BAUD]`."""
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,7 +13,9 @@ SCHEME = "serial:"
 DEFAULT_BAUD = 115_200
 
 _POLL_SECONDS = 0.05
-_CHUNK_BYTES = 256
+_CHUNK_BYTES = 64
+_CHUNK_SECONDS = 10 * _CHUNK_BYTES / DEFAULT_BAUD
+"""Over USB a request would arrive all at once, and overflow a queue such as the ESP32's, of 256 bytes."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,7 @@ class SerialChannel:
     def write(self, data: bytes) -> None:
         with self._connected():
             for start in range(0, len(data), _CHUNK_BYTES):
+                time.sleep(_CHUNK_SECONDS if start else 0)
                 self.port.write(data[start : start + _CHUNK_BYTES])
 
     def read(self, seconds: float) -> bytes:

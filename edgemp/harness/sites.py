@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Generic, TypeVar
 
@@ -40,9 +40,12 @@ def visit(
     patience = _patience(bundle, methods)
     if target.startswith(serial_port.SCHEME):
         with serial_port.serial_channel(target) as channel:
-            held = _held_methods(bundle, Link(channel, patience))
+            link = Link(channel, patience)
+            held = _held_methods(bundle, link)
             _check_held(target, held, methods, required)
-            return Visit({each.name: work(each, held[each.name]) for each in methods if each.name in held}, {})
+            flashed = [_as_flashed(each, held[each.name]) for each in methods if each.name in held]
+            link.patience = _patience(bundle, flashed)
+            return Visit({each.name: work(each, held[each.name]) for each in flashed}, {})
 
     start = _starter(bundle, target, coverage, patience)
     results, too_large = {}, {}
@@ -91,15 +94,14 @@ def _held_methods(bundle: Bundle, link: Link) -> dict[str, Firmware]:
     return {device.description.method: device for device in devices}
 
 
+def _as_flashed(method: Method, device: Firmware) -> Method:
+    return replace(method, samples=device.description.samples) if method.traits.sampled else method
+
+
 def _check_held(target: str, held: dict[str, Firmware], methods: Sequence[Method], required: Sequence[str]) -> None:
-    wanted = {method.name: method for method in methods}
-    if not held.keys() >= set(required) or not held.keys() & wanted.keys():
+    wanted = [method.name for method in methods]
+    if not held.keys() >= set(required) or not held.keys() & wanted:
         raise EdgempError(
             f"The image on {target} holds {', '.join(held)}, but not the method {', '.join(required or wanted)}. "
             "Run `edgemp emit --harness` without --method, which takes every method, and flash the result."
-        )
-    if "mc" in held and "mc" in wanted and held["mc"].description.samples != wanted["mc"].samples:
-        raise EdgempError(
-            f"The image on {target} draws {held['mc'].description.samples} samples, not {wanted['mc'].samples}. "
-            "Leave out --samples, and scale the time of mc."
         )

@@ -144,7 +144,7 @@ def _check_linearize(
 def _trial_covariance(bundle: Bundle) -> Float32:
     """Neighbouring inputs are correlated, so that every entry's place matters."""
     positions = np.arange(bundle.inputs)
-    std = SENSOR_NOISE * input_scale(bundle)
+    std = SENSOR_NOISE * input_scale(bundle.test_inputs)
     correlation = 0.5 ** np.abs(positions[:, None] - positions)
     covariance: Float32 = (correlation * np.outer(std, std)).astype(np.float32)
     return covariance

@@ -90,7 +90,10 @@ def benchmark_report(result: Benchmark) -> RenderableType:
     title = Text(f"One prediction on {result.target}: {counted}", "bold")
     parts: list[RenderableType] = [title, *_toolchain(result.toolchain), table]
     calls = min(measurement.timing.calls for measurement in result.methods.values())
-    legend = f"From {calls:,} or more calls each. The speed-up is over mc with {result.samples:,} samples, by medians."
+    legend = (
+        f"From {calls:,} or more calls each; the maximum includes rows far from the data. "
+        f"The speed-up is over mc with {result.samples:,} samples, by medians."
+    )
     parts.append(Text(legend, "dim"))
     if with_desktop:
         parts.append(Text("Desktop is the median of the Numba predictor on this machine.", "dim"))

@@ -46,7 +46,7 @@ def test_bench_prints_json_with_budgets_and_the_desktop(edgemp):
     assert (report["unit"], report["emulated"], report["passed"]) == ("instructions", True, True)
     assert "arm-none-eabi-gcc" in report["compiler"]
     assert "-mcpu=cortex-m4" in report["flags"]
-    assert tuple(report["methods"]) == tuple(report["desktop"]) == METHODS
+    assert tuple(report["methods"]) == tuple(report["desktop"]) == tuple(METHODS)
     for figures in (*report["methods"].values(), *report["desktop"].values()):
         assert figures["median"] <= figures["p99"] <= figures["max"]
     network = mlp().network

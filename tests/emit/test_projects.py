@@ -117,7 +117,7 @@ def test_the_harness_sketch_verifies_every_method(library):
         os.close(board)
         os.close(port)
     assert result.passed
-    assert tuple(result.methods) == METHODS
+    assert tuple(result.methods) == tuple(METHODS)
 
 
 @pytest.mark.parametrize("processor", ["cortex-m4", "cortex-m0plus"])

@@ -41,6 +41,8 @@ def ssh_board(tmp_path, monkeypatch):
         IdentityFile {tmp_path}/user_key
         IdentitiesOnly yes
         IdentityAgent none
+        RemoteCommand tmux attach
+        RequestTTY force
         UserKnownHostsFile {tmp_path}/known_hosts
     """)
     wrapper = tmp_path / "bin" / "ssh"

@@ -2,19 +2,23 @@
 
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
 import time
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from edgemp import EdgempError
 from edgemp.emit.firmware import Coverage
-from edgemp.harness.building import DoesNotFitError, running
+from edgemp.emit.targets import find_target
+from edgemp.harness import processes
+from edgemp.harness.building import DoesNotFitError, is_ready, running
 from tests.harness.support import emulated_targets, ready_target, toy_model
 
 X = np.zeros(2, np.float32)
@@ -69,6 +73,30 @@ def test_memory_is_measured(name):
     assert not memory.stack_is_lower_bound
 
 
+@pytest.mark.parametrize("reading", ["~TIMER->value & 0xFFFF", "TIMER->value"], ids=["16 bits", "counting down"])
+def test_an_unfit_timer_is_refused(tmp_path, reading):
+    folder = shutil.copytree(ready_target("cortex-m4f").folder, tmp_path / "board")
+    port = find_target(folder).port_files()["mps2_port.c"].decode()
+    (folder / "mps2_port.c").write_text(port.replace("~TIMER->value", reading))
+    with running(find_target(folder), toy_model()) as device, pytest.raises(EdgempError, match="ran backwards"):
+        device.time(X, 1)
+
+
+@pytest.mark.parametrize("name", ["cortex-m4f", "rv32imafc"])
+def test_the_harness_survives_link_time_optimisation(name):
+    target = ready_target(name)
+    with running(replace(target, flags=(*target.flags, "-O3", "-flto")), toy_model()) as device:
+        assert device.predict(X + 2).mean.tolist() == [2, 2]
+
+
+def test_windows_runs_compilers_and_refuses_the_rest(monkeypatch):
+    monkeypatch.setattr(processes, "sys", SimpleNamespace(platform="win32"))
+    monkeypatch.delattr(os, "killpg")
+    assert is_ready(ready_target("host"))
+    with pytest.raises(EdgempError, match="WSL"), running(ready_target("host"), toy_model()):
+        pass
+
+
 def test_stack_beyond_the_probe_is_a_lower_bound():
     with running(ready_target("cortex-m0"), toy_model(USE_STACK.format(size=1200))) as device:
         assert device.memory(X).stack_is_lower_bound
@@ -90,8 +118,9 @@ def test_checks_that_do_not_fit_are_left_out():
         assert device.coverage == Coverage.WITH_LINEARIZE
 
 
-@pytest.mark.parametrize(("name", "message"), [("cortex-m4f", "faulted"), ("rv32imc", "faulted"), ("host", "crashed")])
-def test_a_fault_is_reported_and_the_process_is_gone(name, message):
+@pytest.mark.parametrize("name", ["cortex-m4f", "rv32imc", "aarch64", "host"])
+def test_a_fault_is_reported_and_the_process_is_gone(name):
+    message = "crashed" if name == "host" else "faulted"
     with (
         pytest.raises(EdgempError, match=message),
         running(ready_target(name), toy_model("__builtin_trap();")) as device,

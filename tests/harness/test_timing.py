@@ -1,4 +1,5 @@
 import itertools
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ ROWS = np.arange(4, dtype=np.float32)[:, None]
 
 
 class Scripted:
-    """A device whose calls take 100 + x, but 9,999 when cold, and 5,000 once in fifty."""
+    """A device whose calls take 100 + x on `ROWS`, but 9,999 when cold, and 5,000 once in fifty."""
 
     unit = "ns"
 
@@ -19,7 +20,8 @@ class Scripted:
         self.stalls = itertools.cycle([False] * 49 + [True])
 
     def time(self, x, calls):
-        return np.array([9_999.0, *(5_000 if next(self.stalls) else 100 + x[0] for _ in range(calls - 1))])
+        usual = 100 + x[0] if x[0] in ROWS else 100
+        return np.array([9_999.0, *(5_000 if next(self.stalls) else usual for _ in range(calls - 1))])
 
 
 def test_the_tail_is_kept_and_the_harness_own_cold_call_is_not(monkeypatch):
@@ -35,6 +37,15 @@ def test_every_row_has_a_turn_however_slow_the_device(monkeypatch):
     device = Scripted()
     device.stalls = itertools.repeat(False)
     assert time_device(device, ROWS).max == 103
+
+
+@pytest.mark.parametrize("unit", ["ns", "instructions"])
+@pytest.mark.parametrize("is_slow", [lambda x: 10 < abs(x) < 100, np.isnan], ids=["far out", "NaN"])
+def test_slow_branches_count_in_the_maximum_alone(monkeypatch, unit, is_slow):
+    monkeypatch.setattr(timing, "SECONDS", 0)
+    device = SimpleNamespace(unit=unit, time=lambda x, calls: np.full(calls, 700.0 if is_slow(x[0]) else 100.0))
+    found = time_device(device, ROWS)
+    assert (found.median, found.p99, found.max) == (100, 100, 700)
 
 
 def test_a_clock_that_stands_still_is_an_error():

@@ -17,7 +17,7 @@ from tests.networks import Layers, activation, bundle_of, calibrated, dropout, e
 BUNDLE = mlp()
 
 
-def assert_passed_in_full(result, methods=METHODS):
+def assert_passed_in_full(result, methods=tuple(METHODS)):
     assert tuple(result.methods) == methods
     for verdict in result.methods.values():
         assert [check for check in verdict.checks if not check.passed] == []

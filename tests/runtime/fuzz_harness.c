@@ -12,10 +12,11 @@ static const uint8_t *input;
 static size_t input_left;
 static uint8_t output[4096];
 static size_t written;
+static uint32_t ticks;
 
 int edgemp_port_read(void) { return input_left ? (--input_left, *input++) : -1; }
 void edgemp_port_write(uint8_t byte) { output[written++ % sizeof output] = byte; }
-uint32_t edgemp_port_clock(void) { return 0; }
+uint32_t edgemp_port_clock(void) { return ticks += 50000; }
 
 static void serve(const uint8_t *bytes, size_t count) {
     input = bytes, input_left = count, written = 0;
