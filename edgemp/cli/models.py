@@ -20,7 +20,9 @@ _SCALER = "Means and scales, typed as M1,M2:S1,S2 or in a table of two rows."
 
 Inputs = Annotated[Path | None, typer.Option(help="Typical rows, as CSV or .npy.")]
 Weights = Annotated[Path | None, typer.Option(help="A state_dict, safetensors file or checkpoint for the factory.")]
-Outputs = Annotated[list[str] | None, typer.Option(metavar="NAME", help="An output to keep. Repeat for several.")]
+Outputs = Annotated[
+    list[str] | None, typer.Option(metavar="NAME", help="An output to keep, or layer:NAME. Repeat for several.")
+]
 Sites = Annotated[
     list[str] | None,
     typer.Option(metavar="SITE=P", help="Change a site's rate, or declare before:LAYER or after:LAYER. Repeatable."),
@@ -124,7 +126,8 @@ def inspect(
 ) -> None:
     """Show the layers, shapes, dropout sites and cost of a model or a bundle."""
     from edgemp import importers
-    from edgemp.report.network import bundle_details
+    from edgemp.importers.freezing import inner_layers
+    from edgemp.report.network import bundle_details, layer_choices
 
     is_bundle = Path(model).suffix.lower() == ".emp"
     if is_bundle and (inputs or weights or dropout or output):
@@ -132,6 +135,8 @@ def inspect(
     if is_bundle:
         bundle = load(model)
     else:
+        # First, since they are the way round an output that is refused.
+        results.print(layer_choices(inner_layers(model, inputs, weights, trust_pickle)), soft_wrap=True)
         bundle = importers.freeze(
             model,
             inputs,

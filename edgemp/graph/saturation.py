@@ -10,8 +10,8 @@ _FLAT = ("clip", "relu")
 _FLATTENING = ("tanh", "sigmoid", "softsign", "elu")
 
 REMEDY = (
-    "Freeze the model without that last function and apply it to the mean yourself, so that the variance is that of"
-    " its input. Or run `guard`, whose status flags unfamiliar inputs whatever the variance."
+    "Freeze the model up to the layer before it (output='layer:NAME') and apply that function to the mean yourself."
+    " Or run `guard`, whose status flags unfamiliar inputs whatever the variance."
 )
 
 

@@ -5,6 +5,7 @@ import numpy as np
 from edgemp import reference
 from edgemp.errors import EdgempError
 from edgemp.graph.network import Network
+from edgemp.importers import sites
 from edgemp.support.arrays import Float32, Float64, as_float32
 
 TEST_ROWS = 16
@@ -29,7 +30,18 @@ def finite_part(rows: Float32, outputs: Float64, typical_count: int) -> tuple[Fl
     return rows[kept], outputs[kept]
 
 
-def check_agreement(network: Network, rows: Float32, expected: Float64) -> None:
+def with_dropout_off(network: Network, rows: Float64, outputs: Float64) -> Float64:
+    """A model's own masks cannot be switched off. So its `outputs` are checked under them, and the network's serve."""
+    if not sites.has_own_masks(network):
+        return outputs
+    finite = np.isfinite(outputs).all(1)
+    if finite.any():
+        check_agreement(sites.without_sites(network, as_drawn=True), rows[finite], outputs[finite])
+    with np.errstate(all="ignore"):
+        return reference.plain(sites.without_sites(network, as_drawn=False), rows)
+
+
+def check_agreement(network: Network, rows: Float32 | Float64, expected: Float64) -> None:
     """Raise unless `network` gives the model's outputs, to within what float32 loses."""
     with np.errstate(all="ignore"):
         actual = reference.plain(network, rows)

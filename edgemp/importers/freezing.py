@@ -1,6 +1,7 @@
 """`freeze`, step by step."""
 
 import os
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -11,6 +12,7 @@ from edgemp.bundle import Bundle
 from edgemp.errors import EdgempError
 from edgemp.importers import checks, sites
 from edgemp.importers.capture import Examples, Source
+from edgemp.importers.outputs import LAYER, UnknownLayer
 from edgemp.importers.scalers import Scaler, in_physical_units, warn_of_unused_normaliser
 from edgemp.importers.sources import default_name, open_model
 from edgemp.importers.variances import check_variances
@@ -45,6 +47,7 @@ def freeze(
             Where the model gives the width they may be left out, and the test inputs are then normal draws.
         name: Names the bundle and its C functions. The default is the file's name, or "model".
         output: The outputs to keep, by name, key or position, concatenated in order. The default is all.
+            `layer:NAME` takes an inner layer or ONNX tensor.
         dropout: Site to rate. Changes a site, switches it off with 0, or declares `before:LAYER` or `after:LAYER`.
         allow_deterministic: Accept a model without dropout, for use with sensor noise.
         input_variance: Sensor noise (d,), for every call that gives none.
@@ -90,6 +93,17 @@ def freeze(
     )
     check_variances(bundle, allow_deterministic)
     return bundle
+
+
+def inner_layers(model: Any, inputs: Any, weights: PathLike | None, trust_pickle: bool) -> list[str]:
+    """The names that `layer:NAME` takes. Asking for none of them ends the import as soon as they are known."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            freeze(model, inputs, output=LAYER, weights=weights, trust_pickle=trust_pickle)
+    except UnknownLayer as refusal:
+        return refusal.layers
+    return []
 
 
 def _as_names(names: Any, what: str) -> tuple[str, ...] | None:

@@ -1,26 +1,41 @@
 """Choose a model's outputs, and gather the network behind them."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-
-import numpy as np
 
 from edgemp.errors import EdgempError
 from edgemp.graph.layers import Node
 from edgemp.graph.network import Network
 from edgemp.importers.capture import Feed
-from edgemp.importers.formulas import Formula
 from edgemp.importers.refusals import Unsupported, refusal
+from edgemp.importers.spellings import Erf
 from edgemp.importers.wiring import Value, Wiring
 
+LAYER = "layer:"
 
-def chosen_outputs(available: Sequence[str], wanted: str | Sequence[str] | None) -> list[str]:
+
+class UnknownLayer(EdgempError):
+    def __init__(self, wanted: str, layers: list[str]) -> None:
+        super().__init__(f"output is {wanted!r}, but the model has no such layer. It has: {', '.join(layers)}.")
+        self.layers = layers
+
+
+def keys_of(wanted: str | Sequence[str] | None) -> list[str]:
+    return [str(key) for key in wanted] if isinstance(wanted, list | tuple) else [] if wanted is None else [str(wanted)]
+
+
+def chosen_outputs(available: Sequence[str], wanted: str | Sequence[str] | None, layers: Collection[str]) -> list[str]:
+    """Some of `available`, or of `layers` with `LAYER` ahead of their names."""
     if wanted is None:
         return list(available)
-    known = {str(position): name for position, name in enumerate(available)} | {name: name for name in available}
-    keys = [str(key) for key in wanted] if isinstance(wanted, list | tuple) else [str(wanted)]
+    known = {LAYER + name: LAYER + name for name in layers}
+    known |= {str(position): name for position, name in enumerate(available)} | {name: name for name in available}
+    keys = keys_of(wanted)
+    for key in keys:
+        if key.startswith(LAYER) and key not in known:
+            raise UnknownLayer(key, list(layers))
     if not keys or not set(keys) <= set(known):
         raise EdgempError(f"output is {wanted!r}, but the model's outputs are {list(available)}. Choose among them.")
     names = [known[key] for key in keys]
@@ -46,15 +61,15 @@ def network_of(wiring: Wiring, outputs: Mapping[str, Value], feed: Feed) -> Netw
 
 
 def _joined(wiring: Wiring, rows: list[Value]) -> Network:
-    joined = Value(np.concatenate([row.numbers for row in rows]), np.concatenate([row.units for row in rows]))
+    joined = Value.joined(rows)
     if joined.is_constant:
         raise EdgempError("The model's output does not depend on its input. Keep forward() in tensor operations.")
     try:
         network = Network(wiring.vector(joined))
     except Unsupported as problem:
         raise refusal("the model's output", problem) from None
-    if formulas := network.every(Formula):
-        raise formulas[0].refusal
+    if strays := network.every(Erf):
+        raise strays[0].refusal
     return _with_distinct_names(network, wiring.nodes)
 
 

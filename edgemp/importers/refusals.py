@@ -5,18 +5,26 @@ from collections.abc import Collection
 
 from edgemp.errors import EdgempError
 
-LEAVE_IT_OUT = "Move it out of the model, or choose an output that does not need it (output=, --output)."
+LEAVE_IT_OUT = (
+    "Move it out of the model, or choose an output that does not need it (output=, --output)."
+    " That may be an inner layer, as layer:NAME; `edgemp inspect` lists them."
+)
 MIXES_ROWS = (
     "it mixes the rows of a batch, and each row is predicted alone."
     " Work along the last axis, and export BatchNorm in eval mode."
 )
 WEIGHT_DROPOUT = "dropout on weights or constants has other mathematics. Use dropout on the activations."
-PRODUCT = f"it is a product or quotient of two uncertain values, other than a known activation. {LEAVE_IT_OUT}"
+CONVOLUTION = (
+    "convolutional and pooling layers are not supported, but for a kernel of 1 or one that covers its whole input."
+    " Freeze the MLP that follows them."
+)
+CHANNEL_DROPOUT = "channel dropout (Dropout1d, 2d or 3d) has other mathematics. Train with nn.Dropout."
 NOT_A_MOVE = f"its indices depend on the input, or it accumulates. {LEAVE_IT_OUT}"
 RANDOM = (
-    "it draws random numbers, as sampling and concrete or hand-written dropout do."
-    " Use nn.Dropout for dropout; for a policy, freeze the mean action."
+    "it draws random numbers that are no dropout mask, as sampling and concrete dropout do."
+    " A mask keeps or zeroes each unit at a fixed rate. For a policy, freeze the mean action."
 )
+WHOLE_NUMBERS = "it rounds to whole numbers. Keep the model in floating point, as with floor or round."
 BRANCH = "it reads a value into Python, so its path may depend on the input. Keep forward() in tensor operations."
 UNSUPPORTED = f"it is not among the layers that edgemp supports. {LEAVE_IT_OUT}"
 QUANTISED = "the model is already quantised. Freeze the float model, then shrink the bundle with `edgemp quantize`."
@@ -25,11 +33,10 @@ QUANTISED = "the model is already quantised. Freeze the float model, then shrink
 _KINDS = {
     "quantize|^qlinear|^qgemm|integer|nbits": QUANTISED,
     "lstm|gru|^rnn": "recurrent layers keep a state. Freeze the MLP after it, with the state as its input.",
-    "^_?conv|pool": "convolutional and pooling layers are not supported. Freeze the MLP that follows them.",
+    "^_?conv|pool": CONVOLUTION,
     "attention|transformer": "attention is not supported. Freeze the MLP that follows it.",
     "alpha_dropout": "AlphaDropout has other mathematics. Train with nn.Dropout.",
-    "feature_dropout": "channel dropout (Dropout1d, 2d or 3d) has other mathematics. Train with nn.Dropout.",
-    "^randomuniformlike": f"{RANDOM} ONNX export also makes this of in-place dropout: set inplace=False.",
+    "feature_dropout": CHANNEL_DROPOUT,
     "^rand|bernoulli|multinomial": RANDOM,
     "^(if|loop|scan)$": "control flow is not supported. Export the model with fixed shapes and no branches.",
 }

@@ -8,9 +8,12 @@ from numbers import Real
 import numpy as np
 
 from edgemp.errors import EdgempError
-from edgemp.graph.layers import Dense, Dropout, Node
+from edgemp.graph.formulas import fused
+from edgemp.graph.layers import Dense, Dropout, Node, Scale
 from edgemp.graph.network import Network
+from edgemp.importers.softmaxes import with_softmaxes
 from edgemp.reference import sampling
+from edgemp.support.arrays import Float64
 
 _SIDES = ("before", "after")
 
@@ -20,6 +23,8 @@ class Site(Node):
     """Dropout as the model has it. Its rate may be 0 or 1, because the user may yet change it."""
 
     rate: float
+    drawn: Float64 | None = None
+    """For a mask that the model makes itself: the site's factors in the call that was followed."""
 
     @staticmethod
     def on(source: Node, name: str, rate: float) -> "Site":
@@ -56,13 +61,30 @@ def with_dropout(network: Network, rates: Mapping[str, float] | None) -> Network
             node = replace(node, sources=(dropped(node.source, "before", old),))
         return dropped(node, "after", old)
 
-    result = network.rewritten(change)
+    result = with_softmaxes(network.rewritten(change))
+    fused(result)  # for its refusal of dropout's noise at a jump or a pole
     if any(added.values()):
         warnings.warn(
             "Declared dropout is this network's uncertainty only if it was trained with those sites and rates.",
             stacklevel=4,
         )
     return result
+
+
+def has_own_masks(network: Network) -> bool:
+    return any(site.drawn is not None for site in network.every(Site))
+
+
+def without_sites(network: Network, as_drawn: bool) -> Network:
+    """With `as_drawn`, the masks that the model makes itself stay, as they fell in the call that was followed."""
+
+    def change(_: Node, node: Node) -> Node:
+        if not isinstance(node, Site):
+            return node
+        factors = np.full(node.width, node.drawn if as_drawn and node.drawn is not None else 1, np.float32)
+        return Scale(sources=node.sources, scale=factors, shift=0 * factors)
+
+    return with_softmaxes(network.rewritten(change))
 
 
 def no_dropout(network: Network) -> EdgempError:

@@ -5,14 +5,17 @@ Reshaping, indexing and joining are then done to the shadow by the model's own l
 """
 
 from bisect import bisect_right
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from edgemp.errors import EdgempError
 from edgemp.graph.layers import Concat, Dense, Input, Node, Slice
+from edgemp.importers.noise import Noise
 from edgemp.importers.refusals import MIXES_ROWS, Unsupported
 from edgemp.support.arrays import Float64
 
@@ -28,7 +31,7 @@ _MAX_SLICES = 8
 
 @dataclass(frozen=True)
 class Value:
-    """A tensor. `numbers` matter only where `units` is `CONSTANT`."""
+    """A tensor. `numbers` matter only where `units` is `CONSTANT`, or stands for noise."""
 
     numbers: Float64
     units: Units
@@ -40,6 +43,11 @@ class Value:
         numbers = np.asarray(item, np.float64)
         return Value(numbers, np.broadcast_to(np.int64(CONSTANT), numbers.shape))
 
+    @staticmethod
+    def joined(parts: Sequence["Value"]) -> "Value":
+        """Along the last axis."""
+        return Value(*(np.concatenate(each, -1) for each in zip(*((p.numbers, p.units) for p in parts), strict=True)))
+
     @property
     def shape(self) -> tuple[int, ...]:
         return self.units.shape
@@ -48,25 +56,28 @@ class Value:
     def is_constant(self) -> bool:
         return bool((self.units == CONSTANT).all())
 
-    def __getitem__(self, index: NDArray[np.bool_] | slice | int) -> "Value":
+    def __getitem__(self, index: Any) -> "Value":
         return Value(self.numbers[index], self.units[index])
 
+    def moved(self, move: Callable[..., NDArray[Any]], *arguments: Any) -> "Value":
+        return Value(move(self.numbers, *arguments), move(self.units, *arguments))
+
     def reshaped(self, *shape: int) -> "Value":
-        return Value(self.numbers.reshape(shape), self.units.reshape(shape))
+        return self.moved(np.reshape, shape)
 
     def broadcast(self, shape: tuple[int, ...]) -> "Value":
-        return Value(np.broadcast_to(self.numbers, shape), np.broadcast_to(self.units, shape))
+        return self.moved(np.broadcast_to, shape)
 
     def transposed(self) -> "Value":
         """With the last two axes swapped. A vector stays as it is."""
-        return self if len(self.shape) < 2 else Value(self.numbers.swapaxes(-1, -2), self.units.swapaxes(-1, -2))
+        return self if len(self.shape) < 2 else self.moved(np.swapaxes, -1, -2)
 
 
 class Wiring:
     """Hands out units, and turns units back into nodes."""
 
     def __init__(self, width: int) -> None:
-        self._owners: list[Node | EdgempError] = []
+        self._owners: list[Node | Noise | EdgempError] = []
         self._starts = [0]
         self._vectors: dict[bytes, Node] = {}
         self.input = Input(size=width)
@@ -77,18 +88,32 @@ class Wiring:
         """In the order in which the model computed them."""
         return [owner for owner in self._owners if isinstance(owner, Node)]
 
-    def units_of(self, node: Node) -> Units:
-        return self._allot(node, node.width)
+    def units_of(self, owner: Node | Noise) -> Units:
+        return self._allot(owner, len(owner.draws) if isinstance(owner, Noise) else owner.width)
+
+    def value_of(self, node: Node) -> Value:
+        return Value(np.zeros(node.width), self.units_of(node))
 
     def refused(self, error: EdgempError) -> int:
         """A unit that raises `error` when it is used, so that a branch which no output needs may hold anything."""
         return int(self._allot(error, 1)[0])
 
-    def check_usable(self, units: Units) -> None:
+    def check_usable(self, units: Units, noise_too: bool = False) -> None:
         """Raise the refusal that any of these units stands for."""
         for index in np.unique(np.searchsorted(self._starts, units[units >= 0], side="right") - 1):
             if isinstance(owner := self._owners[index], EdgempError):
                 raise owner
+            if isinstance(owner, Noise) and not noise_too:
+                raise owner.refusal
+
+    def noise(self, value: Value) -> Noise | None:
+        """The noise that all of `value` comes from, if there is one."""
+        first = int(value.units.flat[0]) if value.units.size else CONSTANT
+        index = bisect_right(self._starts, first) - 1
+        if first < 0 or not isinstance(owner := self._owners[index], Noise):
+            return None
+        positions = value.units.ravel() - self._starts[index]
+        return owner[positions] if ((positions >= 0) & (positions < len(owner.draws))).all() else None
 
     def vector(self, value: Value) -> Node:
         """The node that holds a one-dimensional value. The same value always gives the same node."""
@@ -103,7 +128,7 @@ class Wiring:
             self._vectors[key] = nodes[0] if len(nodes) == 1 else Concat(sources=nodes)
         return self._vectors[key]
 
-    def _allot(self, owner: Node | EdgempError, count: int) -> Units:
+    def _allot(self, owner: Node | Noise | EdgempError, count: int) -> Units:
         self._owners.append(owner)
         self._starts.append(self._starts[-1] + count)
         return np.arange(self._starts[-2], self._starts[-1], dtype=np.int64)

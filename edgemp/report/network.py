@@ -43,6 +43,10 @@ def bundle_details(bundle: Bundle, is_saved: bool) -> RenderableType:
     return Group(_layer_table(bundle.network), bundle_summary(bundle), _text(lines))
 
 
+def layer_choices(names: Sequence[str]) -> Text:
+    return _text([f"Layers for --output layer:NAME: {', '.join(names) or 'none'}"])
+
+
 def _layer_table(network: Network) -> Table:
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for heading in ("#", "name", "layer", "from", "shape", "parameters", "multiply-adds"):

@@ -85,6 +85,11 @@ def test_inspect_shows_layers_sites_and_cost(run, model):
     assert any(line.endswith("4 inputs, 2 outputs, 110 parameters, 72 multiply-adds") for line in lines)
 
 
+def test_inspect_lists_the_layers_that_can_be_the_output(run):
+    assert "layer:NAME: 0, 1, 2, 3, 4, 5, 6, 7\n" in run(f"inspect {FACTORY}").out
+    assert "4 inputs, 6 outputs" in run(f"inspect {FACTORY} --output layer:4").out
+
+
 def test_inspect_takes_a_model_without_dropout(run):
     assert "Dropout: none" in run(f"inspect {FACTORY} --dropout 3=0 --dropout 6=0").out
 

@@ -107,6 +107,11 @@ def _tensorflow_layer_norm(x):
     return x * factor + (0.5 - mean * factor)
 
 
+def _norm_with_a_margin(x):
+    variance, mean = torch.var_mean(x, -1, keepdim=True)
+    return (x - mean) / (variance.sqrt() + 0.1)
+
+
 # A layer, and what it must become.
 ACTIVATIONS = {
     "relu": (nn.ReLU(inplace=True), "relu"),
@@ -138,6 +143,13 @@ ACTIVATIONS = {
     "layer_norm": (nn.LayerNorm(6, eps=0.1), "LayerNorm"),
     "spelled_layer_norm": (_layer_norm, "LayerNorm"),
     "tensorflow_layer_norm": (_tensorflow_layer_norm, "LayerNorm"),
+    "mish": (nn.Mish(), "mish"),
+    "spelled_mish": (lambda x: x * F.softplus(x).tanh(), "mish"),
+    "spelled_leaky_relu": (lambda x: torch.max(x, 0.1 * x), "leaky_relu"),
+    "spelled_relu": (lambda x: x * (x > 0), "relu"),
+    "spelled_rms_norm": (lambda x: x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + 0.1), "LayerNorm"),
+    "normalize": (lambda x: F.normalize(x, dim=-1), "LayerNorm"),
+    "norm_with_a_margin": (_norm_with_a_margin, "LayerNorm"),
     "batch_norm": (trained_batch_norm(6, eps=0.1), "Scale"),
 }
 

@@ -30,11 +30,12 @@ def reading(given: Path | ModelProto) -> Iterator[None]:
 
 
 def load_model(given: Path | ModelProto) -> ModelProto:
-    """A copy with its sidecar weights in, sparse weights filled in and half precision widened."""
+    """A copy with its sidecar weights in, sparse weights filled in, half precision widened and draws seeded."""
     model = _read(given) if isinstance(given, Path) else deepcopy(given)
     _check_intact(model.graph)
     _fill_in(model)
     _widen(model)
+    _seed(model)
     return model
 
 
@@ -142,3 +143,11 @@ def _widen(model: ModelProto) -> None:
     for value in model.graph.input:
         if value.type.tensor_type.elem_type in _HALF_TYPES:
             value.type.tensor_type.elem_type = TensorProto.FLOAT
+
+
+def _seed(model: ModelProto) -> None:
+    """Every evaluation then has the same masks."""
+    for position, node in enumerate(_all_nodes(model)):
+        is_seeded = any(attribute.name == "seed" for attribute in node.attribute)
+        if node.op_type.startswith(("RandomUniform", "Bernoulli")) and not is_seeded:
+            node.attribute.append(helper.make_attribute("seed", float(position)))

@@ -10,16 +10,17 @@ import numpy as np
 from onnx import ModelProto, NodeProto, ValueInfoProto, helper, numpy_helper
 
 from edgemp.errors import EdgempError
-from edgemp.importers import refusals
+from edgemp.importers import checks, refusals
 from edgemp.importers.builder import NetworkBuilder
 from edgemp.importers.capture import Capture, Examples, Feed, Shape
+from edgemp.importers.functions import formula
 from edgemp.importers.onnx import files
 from edgemp.importers.onnx.evaluation import Array, Runner
-from edgemp.importers.onnx.operations import CONVERTERS, FLOAT_TYPES, MOVES, SHAPE_ONLY
+from edgemp.importers.onnx.operations import CONVERTERS, DRAWS, FLOAT_TYPES, MOVES, SHAPE_ONLY
 from edgemp.importers.onnx.original import Original
-from edgemp.importers.outputs import chosen_outputs, network_of
+from edgemp.importers.outputs import LAYER, chosen_outputs, network_of
 from edgemp.importers.refusals import Unsupported, refusal
-from edgemp.importers.wiring import Units, Value
+from edgemp.importers.wiring import CONSTANT, Units, Value
 from edgemp.support.arrays import Float64
 
 _DOMAINS = ("", "ai.onnx", "ai.onnx.ml")
@@ -35,9 +36,11 @@ class OnnxSource:
             self._as_written = files.load_model(given)
             model = files.inlined(self._as_written)
         graph = model.graph
-        self._outputs = chosen_outputs([value.name for value in graph.output], output)
         self._weights = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
         self._weight_names = _weight_names(model)
+        stated, layers = [value.name for value in graph.output], self._inner_tensors()
+        chosen = chosen_outputs(stated, output, layers)
+        self._outputs = [name if name in stated else layers[name.removeprefix(LAYER)] for name in chosen]
         if output is None:
             self._outputs = _without_pass_throughs(model, self._outputs)
         self._runners = [Runner(node, files.opsets_of(model)) for node in files.nodes_behind(graph.node, self._outputs)]
@@ -74,6 +77,9 @@ class OnnxSource:
             is_traced = node.op_type not in SHAPE_ONLY and any(name in shadows for name in node.input)
             if not is_traced and not _NEVER_CONSTANT.match(node.op_type):
                 continue
+            if node.op_type in ("IsNaN", "IsInf"):  # where these would tell, the bundle's status does
+                arrays[node.output[0]] = np.zeros_like(arrays[node.output[0]])
+                continue
             builder.name, builder.place = self._layer_name(node), _place(node)
             try:
                 results = _units(builder, runner, [value_of(name) if name else None for name in node.input], arrays)
@@ -84,7 +90,20 @@ class OnnxSource:
             shadows |= zip(node.output, results, strict=False)
 
         network = network_of(builder.wiring, {name: value_of(name) for name in self._outputs}, feed)
-        return Capture(network, lambda rows: self._run(feed, rows))
+        return Capture(network, lambda rows: checks.with_dropout_off(network, rows, self._run(feed, rows)))
+
+    def _inner_tensors(self) -> dict[str, str]:
+        """Those that depend on an input, by name. A dense layer's result also goes by the layer's name."""
+        graph = self._as_written.graph
+        reached = {value.name for value in graph.input} - set(self._weights)
+        tensors: dict[str, str] = {}
+        for node in graph.node:
+            if node.op_type not in SHAPE_ONLY and reached.intersection(node.input):
+                reached.update(filter(None, node.output))
+                if node.op_type in ("Gemm", "Conv") and self._weight_names.keys() & set(node.input):
+                    tensors.setdefault(self._layer_name(node), node.output[0])
+                tensors |= {name: name for name in node.output if name}
+        return tensors
 
     def _feed(self, examples: Examples | None) -> Feed:
         if examples:
@@ -146,12 +165,17 @@ def _units(
     attributes = runner.attributes
     if node.op_type in MOVES:
         data = MOVES[node.op_type] or given
-        accumulates = attributes.get("reduction", b"none") != b"none"
+        accumulates = attributes.get("reduction", b"none") != b"none" or attributes.get("value")
         if accumulates or not all(value.is_constant for position, value in given.items() if position not in data):
             raise Unsupported(refusals.NOT_A_MOVE)
-        return runner([given[at].units if at in data else arrays.get(name) for at, name in enumerate(node.input)])
+        # Shifted, so that the zeros which an operation pads with mark constants.
+        shifted = {at: given[at].units - CONSTANT for at in given if at in data}
+        return [each + CONSTANT for each in runner([shifted.get(at, arrays.get(n)) for at, n in enumerate(node.input)])]
+    if node.op_type in DRAWS:
+        draws = builder.uniform(np.shape(arrays[node.output[0]]))
+        return [formula(DRAWS[node.op_type])(builder, draws, attributes, *values).units]
     for value in given.values():
-        builder.wiring.check_usable(value.units)
+        builder.wiring.check_usable(value.units, noise_too=node.op_type in CONVERTERS)
     if node.op_type not in CONVERTERS or node.domain not in _DOMAINS:
         raise Unsupported(_reason_against(node))
     shapes = runner.operand_shapes([value.shape for value in given.values()])

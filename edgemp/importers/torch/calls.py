@@ -3,7 +3,7 @@
 import inspect
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, fields, is_dataclass
 from itertools import count
 from typing import Any
@@ -11,13 +11,17 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.distributions import Bernoulli, Categorical, Distribution, OneHotCategorical
 
 from edgemp.errors import EdgempError
 from edgemp.importers.capture import Feed
-from edgemp.importers.outputs import chosen_outputs
+from edgemp.importers.outputs import LAYER, chosen_outputs, keys_of
 from edgemp.importers.torch.internals import optimized_execution
-from edgemp.importers.torch.recorder import DropoutOff
+from edgemp.importers.torch.kept_masks import masks_forgotten, reset_masks
+from edgemp.importers.torch.observer import Observer
+from edgemp.importers.torch.places import Places
 from edgemp.importers.torch.signatures import Signature
+from edgemp.importers.wiring import Value
 from edgemp.support.arrays import Float64
 
 
@@ -29,6 +33,9 @@ class Caller:
     keys: tuple[Any, ...] | None = None
     """The names of the arguments, or the keys of the one argument."""
     in_tensordict: bool = False
+    training: tuple[str, ...] = ()
+    """The paths of the modules that are put in train mode for each call."""
+    without_normal_noise: bool = False
 
     def set_training(self, training: bool) -> None:
         if hasattr(self.module, "training"):  # torch.jit.freeze removes it
@@ -47,18 +54,39 @@ class Caller:
         dtype = next(types, torch.float32)
         return [torch.tensor(part, dtype=dtype) for part in feed.arguments(row)]
 
-    def call(self, arguments: list[Tensor], mode: DropoutOff) -> dict[str, Tensor]:
-        with torch.inference_mode(), optimized_execution(False), mode:
-            result = self._forward(arguments)
-        outputs = dict(_named_tensors(result, ""))
-        if not outputs:
+    def call(self, arguments: list[Tensor], observer: Observer | None = None) -> dict[str, Value]:
+        observer, keys = observer or Observer(), keys_of(self.output)
+        wants_layers = any(key.startswith(LAYER) for key in keys)
+        if wants_layers and not observer.places:
+            observer.places = Places(self.module)
+        with torch.inference_mode(), optimized_execution(False), self._partly_training():
+            with masks_forgotten(self.module, observer), observer.watching(self.without_normal_noise):
+                reset_masks(self.module)
+                result = self._forward(arguments)
+                tensors = dict(_named_tensors(result, "", keys))
+            outputs = {name: observer.result_of(tensor) for name, tensor in tensors.items()}
+        if not outputs and not wants_layers:
             raise EdgempError(f"The model returns {type(result).__name__}. Return tensors, such as the mean action.")
-        return {name: outputs[name] for name in chosen_outputs(list(outputs), self.output)}
+        layers = observer.layers
+        every = {LAYER + name: value for name, value in layers.items()} | outputs
+        return {name: every[name] for name in chosen_outputs(list(outputs), self.output, layers)}
 
-    def outputs(self, feed: Feed, row: Float64) -> Float64:
+    def outputs(self, feed: Feed, row: Float64, observer: Observer | None = None) -> Float64:
         """With dropout off, concatenated."""
-        outputs = self.call(self.arguments(feed, row), DropoutOff()).values()
-        return np.concatenate([feed.first_row(output.detach().double().numpy()) for output in outputs])
+        outputs = self.call(self.arguments(feed, row), observer).values()
+        return np.concatenate([feed.first_row(output.numbers) for output in outputs])
+
+    @contextmanager
+    def _partly_training(self) -> Iterator[None]:
+        modules = [module for path, module in self.module.named_modules() if path in self.training]
+        modes = [module.training for module in modules]
+        try:
+            for module in modules:
+                module.training = True
+            yield
+        finally:
+            for module, mode in zip(modules, modes, strict=True):
+                module.training = mode
 
     def _forward(self, arguments: list[Tensor]) -> Any:
         if self.signature is not None:
@@ -75,17 +103,31 @@ class Caller:
         return result.exclude(*named) if result is given else result  # its modules add their outputs to their input
 
 
-def _named_tensors(result: Any, name: str) -> Iterator[tuple[str, Tensor]]:
+def _named_tensors(result: Any, name: str, wanted: list[str]) -> Iterator[tuple[str, Tensor]]:
     """Outputs are named by key, field or position, as in `0` or `heads.mean`."""
     if isinstance(result, Tensor):
         yield name or "0", result
         return
-    if isinstance(result, torch.distributions.Distribution) and not name:
-        raise EdgempError(f"The model returns a {type(result).__name__} distribution. Return its mean, as a tensor.")
+    if isinstance(result, Distribution):
+        result = _parts_of(result, name, wanted)
     if is_dataclass(result):
         result = {field.name: getattr(result, field.name) for field in fields(result)}
     elif isinstance(result, tuple | list):
         result = dict(zip(getattr(result, "_fields", count()), result, strict=False))
     if isinstance(result, Mapping):
         for key, part in result.items():
-            yield from _named_tensors(part, f"{name}.{key}" if name else str(key))
+            yield from _named_tensors(part, f"{name}.{key}" if name else str(key), wanted)
+
+
+def _parts_of(distribution: Distribution, name: str, wanted: list[str]) -> dict[str, Tensor]:
+    """Those that are asked for. One that is the model's whole result gives its probabilities or its mean unasked."""
+    is_discrete = isinstance(distribution, Bernoulli | Categorical | OneHotCategorical)
+    offered = ("probs", "logits") if is_discrete else ("mean", "stddev", "variance")
+    parts = [part for part in offered if f"{name}.{part}".lstrip(".") in wanted or (not name and part == offered[0])]
+    try:
+        return {part: getattr(distribution, part) for part in parts}
+    except NotImplementedError:
+        if not name and all(key.startswith(LAYER) for key in wanted or [""]):
+            return {}
+        lack = f"a {type(distribution).__name__}, which has no {parts[-1]}"
+        raise EdgempError(f"The model returns {lack}. Return the action itself, as a tensor.") from None

@@ -9,7 +9,6 @@ from edgemp.errors import EdgempError
 from edgemp.importers import refusals
 from edgemp.importers.capture import Examples, Feed, Shape, wrong_width
 from edgemp.importers.torch.calls import Caller
-from edgemp.importers.torch.recorder import DropoutOff
 from edgemp.support.arrays import Float64
 
 _MAX_DIVISIONS = 2_000
@@ -61,7 +60,7 @@ def _working_feeds(
     for batch in (telling_batch, 1, None):
         for feed in (Feed(division, batch) for division in divisions):
             try:
-                outputs = caller.call(caller.arguments(feed, row), DropoutOff())
+                outputs = caller.call(caller.arguments(feed, row))
             except EdgempError:
                 raise
             except Exception as error:  # the user's code may raise anything
@@ -95,6 +94,8 @@ def _refused_layer(model: nn.Module) -> EdgempError | None:
     """Recurrent and convolutional models tend to fail on flat rows, before they can be recorded."""
     for path, module in model.named_modules():
         kind = getattr(module, "original_name", type(module).__name__)
+        if kind.startswith("Conv") and set(getattr(module, "kernel_size", ())) == {1}:
+            continue
         if hasattr(nn, kind) and (reason := refusals.known_reason(kind)):
             return refusals.refusal(f"layer {path!r} ({kind})", reason)
     return None

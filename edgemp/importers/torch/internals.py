@@ -15,7 +15,8 @@ from edgemp.importers.refusals import summary
 
 Arguments = dict[str, Any]
 
-REGISTRIES = ("_parameters", "_buffers", "_modules")
+BUFFERS = "_buffers"
+REGISTRIES = ("_parameters", BUFFERS, "_modules")
 """The dicts in which a module keeps its parts."""
 
 

@@ -1,6 +1,5 @@
 """The PyTorch front end."""
 
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -12,13 +11,16 @@ import torch
 from torch import nn
 
 from edgemp.errors import EdgempError
-from edgemp.importers import refusals
+from edgemp.graph.network import Network
+from edgemp.importers import checks, refusals, sites
 from edgemp.importers.builder import NetworkBuilder
 from edgemp.importers.capture import Capture, Examples, Feed
 from edgemp.importers.outputs import network_of
-from edgemp.importers.torch import feeds, files
+from edgemp.importers.torch import feeds, files, training
 from edgemp.importers.torch.calls import Caller
-from edgemp.importers.torch.recorder import DropoutOff, Recorder
+from edgemp.importers.torch.kept_masks import warn_of_fixed_masks
+from edgemp.importers.torch.places import Places
+from edgemp.importers.torch.recorder import Recorder
 from edgemp.importers.torch.signatures import module_and_signature
 from edgemp.importers.torch.state import borrowed
 from edgemp.importers.torch.traces import check_traced_dropout
@@ -61,61 +63,31 @@ class TorchSource:
         caller, row = replace(self._caller, keys=examples.keys, in_tensordict=examples.in_tensordict), examples.rows[0]
         with _failures_explained():
             feed = feeds.find_feed(caller, examples)
-
-        builder = NetworkBuilder(feed.width)
-        recorder = Recorder(builder, caller.module)
-        with torch.inference_mode(), recorder.following_modules(), _failures_explained():
-            arguments = caller.arguments(feed, row)
-            for tensor, units in zip(arguments, feed.units(builder.wiring.input_units), strict=True):
-                recorder.mark(tensor, units)
-            outputs = {name: recorder.value_of(tensor) for name, tensor in caller.call(arguments, recorder).items()}
-        if recorder.branches:
-            raise recorder.branches[0]
-        network = network_of(builder.wiring, outputs, feed)
-        _check_train_mode_hides_nothing(caller, feed, row, recorder)
+            evaluator, caller = caller, training.with_all_dropout(caller, feed, row)
+            network = _recorded(caller, feed, row)
+            if has_own_masks := sites.has_own_masks(network):
+                training.check_masks_are_fresh(caller, feed, row)
+        warn_of_fixed_masks(caller.module, [site.name for site in network.every(sites.Site)])
 
         def run(rows: Float64) -> Float64:
             with _failures_explained():
-                return np.array([caller.outputs(feed, row) for row in rows])
+                outputs = checks.with_dropout_off(network, rows, np.array([caller.outputs(feed, row) for row in rows]))
+                if caller.training:
+                    in_eval_mode = np.array([evaluator.outputs(feed, row) for row in rows])
+                    training.compare_modes(outputs, in_eval_mode, has_own_masks)
+            return outputs
 
         return Capture(network, run)
 
 
-def _check_train_mode_hides_nothing(caller: Caller, feed: Feed, row: Float64, evaluation: DropoutOff) -> None:
-    def outputs_in_train_mode(mode: DropoutOff) -> list[torch.Tensor]:
-        with borrowed(caller.module) as module:  # a running normaliser would learn from this call
-            trainer = replace(caller, module=module)
-            trainer.set_training(True)
-            return list(trainer.call(trainer.arguments(feed, row), mode).values())
-
-    training = DropoutOff()
-    try:
-        pairs = zip(outputs_in_train_mode(training), outputs_in_train_mode(DropoutOff()), strict=True)
-        repeats = all(torch.allclose(first, second, equal_nan=True) for first, second in pairs)
-    except Exception as error:  # the user's code may raise anything
-        warnings.warn(
-            f"The model fails in train mode ({refusals.summary(error)}), so dropout that runs only there would be"
-            " missed. Check the sites with `edgemp inspect`.",
-            stacklevel=4,
-        )
-        return
-    if training.dropouts != evaluation.dropouts:
-        raise EdgempError(
-            f"The model has dropout rates {[rate for _, rate in training.dropouts]} in train mode but"
-            f" {[rate for _, rate in evaluation.dropouts]} in eval mode: a branch such as `if self.training:`"
-            " hides a site. Call nn.Dropout, or F.dropout(x, p, self.training), outside the branch."
-        )
-    hidden = [draw for draw in training.draws if draw not in evaluation.draws]
-    if masks := [draw for draw in hidden if "normal" not in draw and "randn" not in draw]:
-        raise refusals.refusal(f"{masks[0]}, which the model calls in train mode only", refusals.RANDOM)
-    if hidden:
-        warnings.warn(f"Noise that the model adds in train mode ({hidden[0]}) is left out.", stacklevel=4)
-    if not repeats:  # although `borrowed` gave both calls the same draws from PyTorch
-        warnings.warn(
-            "In train mode the model draws random numbers of its own, as with NumPy, and they are left out."
-            " If they are dropout masks, the variance will be too low: use nn.Dropout.",
-            stacklevel=4,
-        )
+def _recorded(caller: Caller, feed: Feed, row: Float64) -> Network:
+    builder = NetworkBuilder(feed.width)
+    recorder = Recorder(builder, Places(caller.module))
+    with torch.inference_mode():
+        arguments = caller.arguments(feed, row)
+        for tensor, units in zip(arguments, feed.units(builder.wiring.input_units), strict=True):
+            recorder.mark(tensor, units)
+    return network_of(builder.wiring, caller.call(arguments, recorder), feed)
 
 
 @contextmanager

@@ -3,24 +3,27 @@
 An operation that PyTorch defines in terms of others, such as `relu6` or `flatten`, needs no entry.
 """
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
+import torch
 
 from edgemp.importers import refusals
-from edgemp.importers.builder import NetworkBuilder
-from edgemp.importers.formulas import erf
+from edgemp.importers.builder import NetworkBuilder, Reduction
+from edgemp.importers.functions import COMMON, apply, elu, formula, hard_sigmoid, where
 from edgemp.importers.refusals import Unsupported
 from edgemp.importers.wiring import Value
 
-Converter = Callable[..., Value]
+Converter = Callable[..., Value | tuple[Value, ...]]
 
-# Operations that only move numbers about, and which of their arguments hold those numbers.
+# Operations that only move numbers about or add constants, and which of their arguments hold those numbers.
 MOVES = {
     **dict.fromkeys(("cat", "stack"), ("tensors",)),
     **dict.fromkeys(("clone", "_unsafe_view", "repeat", "flip", "roll", "index", "index_select", "gather"), ("self",)),
+    **dict.fromkeys(("tril", "triu", "diag_embed", "constant_pad_nd"), ("self",)),
     **dict.fromkeys(("copy", "slice_scatter", "select_scatter"), ("self", "src")),
     "index_put": ("self", "values"),
 }
@@ -28,25 +31,67 @@ MOVES = {
 # Operations that take only the shape of their argument.
 SHAPE_ONLY = {"zeros_like", "ones_like", "full_like", "empty_like", "new_zeros", "new_ones", "new_full", "new_empty"}
 
-
-def _activation(kind: str) -> Converter:
-    return lambda b, x, *parameters: b.activation(kind, x, *parameters)
-
-
-def _formula(function: Callable[..., Any]) -> Converter:
-    return lambda b, *operands: b.formula(function, *operands)
-
-
-def _divide(b: NetworkBuilder, left: Value, right: Value, rounding: str | None = None) -> Value:
-    if rounding is not None:
-        raise Unsupported(refusals.UNSUPPORTED)
-    return b.divide(left, right)
+# Draws that a mask may be made of, from a uniform draw and the arguments by name.
+DRAWS: dict[str, Callable[..., Any]] = {
+    **dict.fromkeys(("rand", "rand_like"), lambda u, **_: u),
+    **dict.fromkeys(("randint", "randint_like"), lambda u, high, low=0, **_: np.floor(low + (high - low) * u)),
+    "uniform": lambda u, to, **rest: rest["from"] + (to - rest["from"]) * u,
+    "bernoulli": lambda u, **rest: u < rest.get("p", rest["self"]),
+    "binomial": lambda u, count, prob, **_: where(count == 1, u < prob, u),
+}
 
 
-def _softplus(b: NetworkBuilder, x: Value, beta: float, threshold: float) -> Value:
+def converted(b: NetworkBuilder, x: Value, old: torch.dtype, new: torch.dtype | None) -> Value:
+    if new in (None, old) or old == torch.bool or (new and new.is_floating_point):
+        return x
+    if new == torch.bool:
+        return formula(np.not_equal)(b, x, 0)
+    raise Unsupported(refusals.WHOLE_NUMBERS)
+
+
+def _divide(left: Any, right: Any, rounding: str | None = None) -> Any:
+    return left / right if rounding is None else apply(rounding, left / right)
+
+
+def _softplus(x: Any, beta: float, threshold: float) -> Any:
     if threshold < 10:
         raise Unsupported(f"its threshold of {threshold} puts a step in it. Use the default of 20.")
-    return b.divide(b.activation("softplus", b.multiply(x, beta)), beta)
+    return apply("softplus", x * beta) / beta
+
+
+def _logit(x: Any, epsilon: float | None) -> Any:
+    x = x if epsilon is None else apply("clip", x, epsilon, 1 - epsilon)
+    return np.log(x) - np.log1p(-x)
+
+
+def _glu(b: NetworkBuilder, x: Value, axis: int) -> Value:
+    values, gates = (x.moved(np.take, half, axis) for half in np.split(np.arange(x.shape[axis]), 2))
+    return b.multiply(values, b.activation("sigmoid", gates))
+
+
+def _cross(b: NetworkBuilder, x: Value, y: Value, axis: int) -> Value:
+    (x1, y1), (x2, y2) = ([each.moved(np.roll, -turn, axis) for each in (x, y)] for turn in (1, 2))
+    return b.subtract(b.multiply(x1, y2), b.multiply(x2, y1))
+
+
+def _scaled_product(b: NetworkBuilder, c: Value, x: Value, y: Value, beta: float, alpha: float) -> Value:
+    return b.add(b.multiply(b.matmul(x, y), alpha), b.multiply(c, beta))
+
+
+def _bilinear(b: NetworkBuilder, x: Value, y: Value, weight: Value, bias: Value | None) -> Value:
+    matrices = b.dense(x, weight.transposed().reshaped(-1, x.shape[-1])).reshaped(*x.shape[:-1], -1, y.shape[-1])
+    return b.add(b.matmul(matrices, y[..., None])[..., 0], bias or 0)
+
+
+def _convolution(b: NetworkBuilder, x: Value, weight: Value, bias: Value | None, *settings: Any) -> Value:
+    strides, padding, _, is_transposed, _, groups = settings[:6]
+    return b.convolution(x, weight, bias, groups, strides, is_padded=any(padding) or is_transposed)
+
+
+def _channel_dropout(b: NetworkBuilder, x: Value, rate: float, _: bool) -> Value:
+    if rate and math.prod(x.shape[2:]) > 1:
+        raise Unsupported(refusals.CHANNEL_DROPOUT)
+    return b.dropout(x, rate)
 
 
 def _batch_norm(
@@ -64,76 +109,100 @@ def _layer_norm(
     return b.layer_norm(x, -len(shape), gain, shift, epsilon)
 
 
-def _total(
-    b: NetworkBuilder, x: Value, axes: list[int] | None = None, keep_axes: bool = False, *_: Any, mean: bool
-) -> Value:
-    return b.total(x, axes if isinstance(axes, list) else None, keep_axes, mean)
+def _rms_norm(b: NetworkBuilder, x: Value, shape: list[int], gain: Value | None, epsilon: float | None) -> Value:
+    epsilon = float(np.finfo(np.float32).eps) if epsilon is None else epsilon
+    return b.layer_norm(x, -len(shape), gain, None, epsilon, centred=False)
 
 
-def _variance(b: NetworkBuilder, x: Value, axes: list[int] | None, correction: float | None, keep_axes: bool) -> Value:
-    centred = b.subtract(x, b.total(x, axes, keep_axes=True, mean=True))
-    mean_square = b.total(b.formula(np.square, centred), axes, keep_axes, mean=True)
-    count = x.units.size / mean_square.units.size
-    return b.multiply(mean_square, count / (count - (1 if correction is None else correction)))
+def _reduced(reduction: Reduction, b: NetworkBuilder, x: Value, axes: Any = None, keep: bool = False, *_: Any) -> Value:
+    return b.reduced(x, [axes] if isinstance(axes, int) else axes if isinstance(axes, list) else None, keep, reduction)
 
+
+def _extreme(of_two: Converter, of_a_row: Reduction) -> Converter:
+    return lambda b, x, *rest: (of_two if Value in map(type, rest) else partial(_reduced, of_a_row))(b, x, *rest)
+
+
+def _length(b: NetworkBuilder, x: Value, order: float | None = 2, *rest: Any) -> Value:
+    return _reduced(partial(NetworkBuilder.lengths, order=2 if order is None else order), b, x, *rest)
+
+
+def _spread(b: NetworkBuilder, x: Value, axes: Any, correction: float | None, keep: bool, power: float) -> Value:
+    variances = partial(NetworkBuilder.variances, correction=1 if correction is None else correction)
+    return b.power(_reduced(variances, b, x, axes, keep), power)
+
+
+def _spread_and_mean(b: NetworkBuilder, x: Value, axes: Any, correction: Any, keep: bool, power: float) -> Any:
+    return _spread(b, x, axes, correction, keep, power), _reduced(NetworkBuilder.means, b, x, axes, keep)
+
+
+_AS_IN_NUMPY = ("expm1", "exp2", "log1p", "log2", "log10", "logaddexp", "hypot", "trunc", "remainder", "fmod")
+_FORMULAS: dict[str, Callable[..., Any]] = {
+    **{name: getattr(np, name) for name in (*_AS_IN_NUMPY, "floor_divide", "deg2rad", "rad2deg", "maximum", "minimum")},
+    **{
+        f"{kind}_{name}": getattr(np, f"logical_{name}")
+        for kind in ("logical", "bitwise")
+        for name in ("and", "or", "xor", "not")
+    },
+    **{"gt": np.greater, "ge": np.greater_equal, "lt": np.less, "le": np.less_equal},
+    **{"eq": np.equal, "ne": np.not_equal, "atan2": np.arctan2, "sgn": np.sign},
+    "add": lambda x, y, alpha: x + y * alpha,
+    "sub": lambda x, y, alpha: x - y * alpha,
+    "rsub": lambda x, y, alpha: y - x * alpha,
+    "div": _divide,
+    "addcmul": lambda c, x, y, factor: c + x * y * factor,
+    "addcdiv": lambda c, x, y, factor: c + x / y * factor,
+    "lerp": lambda x, y, weight: x + weight * (y - x),
+    "rsqrt": lambda x: x**-0.5,
+    "logit": _logit,
+    "masked_fill": lambda x, mask, value: where(mask, value, x),
+    "nan_to_num": lambda x, *_: x,  # where it would act, the bundle's status says so
+    **dict.fromkeys(("clamp", "hardtanh"), partial(apply, "clip")),
+    **{"clamp_min": np.maximum, "clamp_max": np.minimum},
+    **dict.fromkeys(("leaky_relu", "_prelu_kernel"), partial(apply, "leaky_relu")),
+    "silu": partial(apply, "silu"),
+    "gelu": lambda x, approximate: apply("gelu_tanh" if approximate == "tanh" else "gelu", x),
+    "elu": elu,
+    "celu": lambda x, alpha: elu(x, alpha, input_scale=1 / alpha),
+    "softplus": _softplus,
+    "log_sigmoid": lambda x: _softplus(x, -1, 20),
+    "hardsigmoid": hard_sigmoid,
+    "threshold": lambda x, threshold, value: where(x > threshold, x, value),
+    "softshrink": lambda x, limit: np.maximum(x - limit, 0) + where(x < -limit, x + limit, 0),
+    "hardshrink": lambda x, limit: where(abs(x) > limit, x, 0),
+}
 
 CONVERTERS: dict[str, Converter] = {
-    "linear": NetworkBuilder.dense,
-    "matmul": NetworkBuilder.matmul,
-    "mm": NetworkBuilder.matmul,
-    "mv": NetworkBuilder.matmul,
-    "dot": NetworkBuilder.matmul,
-    "bmm": NetworkBuilder.matmul,
-    "addmm": lambda b, c, x, y, beta, alpha: b.add(b.multiply(b.matmul(x, y), alpha), b.multiply(c, beta)),
-    "add": lambda b, x, y, alpha: b.add(x, b.multiply(y, alpha)),
-    "sub": lambda b, x, y, alpha: b.subtract(x, b.multiply(y, alpha)),
-    "rsub": lambda b, x, y, alpha: b.subtract(y, b.multiply(x, alpha)),
-    "mul": NetworkBuilder.multiply,
-    "div": _divide,
-    "neg": lambda b, x: b.multiply(x, -1),
-    "addcmul": lambda b, c, x, y, factor: b.add(c, b.multiply(b.multiply(x, y), factor)),
-    "sum": partial(_total, mean=False),
-    "mean": partial(_total, mean=True),
+    **COMMON,
+    **{name: formula(function) for name, function in _FORMULAS.items()},
     "fill": lambda b, x, value: Value.of(value).broadcast(x.shape),
     "zero": lambda b, x: Value.of(0).broadcast(x.shape),
-    "relu": _activation("relu"),
-    "leaky_relu": _activation("leaky_relu"),
-    "_prelu_kernel": _activation("leaky_relu"),
-    "tanh": _activation("tanh"),
-    "sigmoid": _activation("sigmoid"),
-    "silu": _activation("silu"),
-    "exp": _activation("exp"),
-    "gelu": lambda b, x, approximate: b.activation("gelu_tanh" if approximate == "tanh" else "gelu", x),
-    "elu": NetworkBuilder.elu,
-    "celu": lambda b, x, alpha: b.elu(x, alpha, input_scale=1 / alpha),
-    "softplus": _softplus,
-    "log_sigmoid": lambda b, x: _softplus(b, x, -1, 20),
-    "hardsigmoid": lambda b, x: b.hard_sigmoid(x, 1 / 6, 0.5),
-    "hardtanh": NetworkBuilder.clip,
-    "clamp": NetworkBuilder.clip,
-    "clamp_min": lambda b, x, low: b.clip(x, low, None),
-    "clamp_max": lambda b, x, high: b.clip(x, None, high),
-    "maximum": NetworkBuilder.maximum,
-    "minimum": NetworkBuilder.minimum,
-    "where": NetworkBuilder.where,
-    "masked_fill": lambda b, x, mask, value: b.where(mask, value, x),
-    "dropout": lambda b, x, rate, _: b.dropout(x, rate),
-    "native_dropout": lambda b, x, rate, _: b.dropout(x, rate),
-    "batch_norm": _batch_norm,
-    "_native_batch_norm_legit_no_training": _batch_norm,
-    "layer_norm": _layer_norm,
-    "native_layer_norm": _layer_norm,
+    "glu": _glu,
+    "linalg_cross": _cross,
+    "linear": NetworkBuilder.dense,
+    **dict.fromkeys(("matmul", "mm", "mv", "dot", "bmm"), NetworkBuilder.matmul),
+    **dict.fromkeys(("addmm", "addmv", "baddbmm"), _scaled_product),
+    "bilinear": _bilinear,
+    **dict.fromkeys(("convolution", "_convolution"), _convolution),
+    "sum": partial(_reduced, NetworkBuilder.sums),
+    "mean": partial(_reduced, NetworkBuilder.means),
+    "prod": partial(_reduced, NetworkBuilder.products),
+    "amax": partial(_reduced, NetworkBuilder.maxima),
+    "amin": partial(_reduced, NetworkBuilder.minima),
+    "logsumexp": partial(_reduced, NetworkBuilder.log_sum_exps),
+    "max": _extreme(NetworkBuilder.maximum, NetworkBuilder.maxima),
+    "min": _extreme(NetworkBuilder.minimum, NetworkBuilder.minima),
+    "cumsum": lambda b, x, axis, _: b.running_sums(x, axis),
+    **dict.fromkeys(("norm", "linalg_vector_norm"), _length),
+    "var": partial(_spread, power=1),
+    "std": partial(_spread, power=0.5),
+    "var_mean": partial(_spread_and_mean, power=1),
+    "std_mean": partial(_spread_and_mean, power=0.5),
+    **dict.fromkeys(("dropout", "native_dropout"), lambda b, x, rate, _: b.dropout(x, rate)),
+    "feature_dropout": _channel_dropout,
+    **dict.fromkeys(("batch_norm", "_native_batch_norm_legit_no_training"), _batch_norm),
+    **dict.fromkeys(("layer_norm", "native_layer_norm"), _layer_norm),
+    "rms_norm": _rms_norm,
+    "group_norm": lambda b, x, groups, gain, shift, epsilon, _: b.group_norm(x, groups, gain, shift, epsilon),
     "_softmax": lambda b, x, axis, _: b.softmax(x, axis, log=False),
     "_log_softmax": lambda b, x, axis, _: b.softmax(x, axis, log=True),
-    # Steps of layers that are spelled out.
-    "abs": _formula(np.abs),
-    "erf": _formula(erf),
-    "log": NetworkBuilder.log,
-    "log1p": _formula(np.log1p),
-    "pow": _formula(np.power),
-    "sqrt": _formula(np.sqrt),
-    "rsqrt": _formula(lambda x: x**-0.5),
-    "reciprocal": _formula(np.reciprocal),
-    "gt": _formula(np.greater),
-    "var": _variance,
 }

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from edgemp.errors import EdgempError
 from edgemp.importers.torch.internals import REGISTRIES, copy_with, unvalidated_distributions
-from edgemp.importers.torch.recorder import HALF_TYPES
+from edgemp.importers.torch.observer import HALF_TYPES
 
 
 @contextmanager

@@ -199,7 +199,7 @@ def test_other_precisions_are_converted(name, dtype):
 
 def test_several_inputs_and_outputs_and_a_state_that_passes_through():
     model = written(
-        "x = Concat <axis = 1> (obs, act) y = Tanh(x) unused = Sin(x) state_out = Identity(state)",
+        "x = Concat <axis = 1> (obs, act) y = Tanh(x) unused = Hardmax(x) state_out = Identity(state)",
         inputs="float[N, 3] obs, float[N] state, float[N, 1] act",
         outputs="float[N, 4] y, float[N, 4] unused, float[N] state_out",
     )
@@ -218,12 +218,11 @@ def test_other_input_shapes(inputs):
 @pytest.mark.parametrize(
     ("body", "message"),
     [
-        ("h = Sin(x) y = Gemm(h, W, b)", "Sin node 'h'.*not among"),
-        ("y = Conv(x, W)", "Conv node 'y'.*convolutional"),
+        ("h = Hardmax(x) y = Gemm(h, W, b)", "Hardmax node 'h'.*not among"),
+        ("y = MaxPool <kernel_shape = [2]> (x)", "MaxPool node 'y'.*convolutional"),
         ("y = LSTM <hidden_size = 1> (x, W, W)", "LSTM node 'y'.*recurrent"),
         ("n = RandomNormalLike(b) y = Add(x, n)", "RandomNormalLike.*random"),
         ("d = Dropout(W) y = MatMul(x, d)", "dropout on weights"),
-        ("t = Tanh(x) y = Mul(x, t)", "Mul node 'y'.*product"),
         ("m = ReduceMean <axes = [0]> (x) y = Sub(x, m)", "mixes the rows"),
         ("c = Cast <to = 7> (x) y = Cast <to = 1> (c)", "whole numbers"),
         ("h, mask = Dropout(x) y = Cast <to = 1> (mask)", "Dropout node"),
