@@ -22,6 +22,7 @@ __all__ = [
     "freeze",
     "load",
     "quantize",
+    "refine",
 ]
 
 # Imported on first use, so that a robot that only predicts loads nothing but NumPy and Numba.
@@ -31,6 +32,7 @@ _HOMES = {
     "emit_c": "emit",
     "freeze": "importers",
     "audit": "trust",
+    "refine": "fitting.refining",
     "calibrate": "fitting.calibrating",
     "quantize": "fitting.quantizing",
 }
@@ -39,6 +41,7 @@ if TYPE_CHECKING:
     from edgemp.emit import emit_c
     from edgemp.fitting.calibrating import calibrate
     from edgemp.fitting.quantizing import quantize
+    from edgemp.fitting.refining import refine
     from edgemp.importers import freeze
     from edgemp.predictor import Predictor, compile
     from edgemp.trust import audit

@@ -6,8 +6,11 @@ import numpy as np
 
 from edgemp import Bundle, reference
 from edgemp.bundle import CALIBRATED_METHODS, Calibration, MethodFit
+from edgemp.bundle.refinement import Correction, Refinement
+from edgemp.graph.features import Sources, trunk_of
 from edgemp.graph.layers import Activation, Add, Concat, Dense, Dropout, Input, LayerNorm, Scale, Slice, Softmax
 from edgemp.graph.network import Network
+from edgemp.methods import METHODS, SINGLE_SHOTS
 
 FUNCTIONS = ["relu", "leaky_relu", "elu", "clip", "exp", "tanh", "sigmoid", "softsign", "silu", "softplus", "gelu"]
 FUNCTIONS += ["gelu_tanh"]
@@ -105,6 +108,18 @@ def random_graph(seed):
         case 1:
             output = activation(output, "tanh")
     return bundle_of(output)
+
+
+def refined(bundle):
+    """The bundle with a made-up correction of each single shot, whose factors range from 0.4 to 2.7."""
+    rng, corrections = np.random.default_rng(3), {}
+    for method in SINGLE_SHOTS:
+        sources = Sources.of(trunk_of(bundle.network), METHODS[method], bundle.input_variance is not None)
+        neutral = Correction.neutral(sources, bundle.outputs, "float32")
+        tables = {name: rng.normal(0, 0.2, table.shape) for name, table in vars(neutral).items()}
+        limits = {"floors": neutral.floors / 100, "lowest": neutral.lowest - 1, "highest": neutral.highest + 1}
+        corrections[method] = Correction(**tables | limits | {"steps": 5 * tables["steps"]})
+    return replace(bundle, refinement=Refinement(corrections, {}))
 
 
 def calibrated(bundle, variance_limit=1e6, variance_heads=()):

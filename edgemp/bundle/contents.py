@@ -6,6 +6,7 @@ from typing import Any
 
 from edgemp.bundle import archive, format
 from edgemp.bundle.calibration import Calibration
+from edgemp.bundle.refinement import Refinement
 from edgemp.errors import EdgempError
 from edgemp.graph.network import Network
 from edgemp.support.arrays import Float32, as_rows, as_variances, frozen_array
@@ -29,6 +30,7 @@ class Bundle:
     input_variance: Float32 | None = None
     """Sensor noise, for every call that gives none."""
     calibration: Calibration | None = None
+    refinement: Refinement | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not 0 < len(self.name) <= MAX_NAME_LENGTH:
@@ -45,6 +47,8 @@ class Bundle:
         }
         for field, value in checked.items():
             object.__setattr__(self, field, value)
+        if self.refinement is not None:
+            self.refinement.check_sizes(self.network, self.input_variance is not None)
         if self.calibration is not None:
             self.calibration.check_sizes(self.inputs, self.outputs)
 

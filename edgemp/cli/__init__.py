@@ -26,6 +26,7 @@ app.command()(devices.bench)
 app.command()(devices.targets)
 app.command()(trust.audit)
 app.command()(quantize.quantize)
+app.command()(trust.refine)
 app.command()(trust.calibrate)
 
 

@@ -62,6 +62,19 @@ def audit(
         raise typer.Exit(CHECK_FAILED)
 
 
+def refine(
+    bundle_path: BundlePath,
+    inputs: Inputs,
+    out: Out,
+    seed: Annotated[int, typer.Option(help="For the made-up rows and their masks.")] = 0,
+) -> None:
+    """Write a bundle whose single shots are closer to Monte Carlo. It needs no true values."""
+    from edgemp.fitting.refining import Refiner
+    from edgemp.report.refinement import refinement_summary
+
+    run_step(Refiner(*read_step(bundle_path, inputs, out), seed).run, refinement_summary, out)
+
+
 def calibrate(
     bundle_path: BundlePath,
     inputs: Inputs,

@@ -1,6 +1,7 @@
 """What a correct implementation returns for a bundle, a method and some inputs."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -10,7 +11,8 @@ from edgemp.graph import draws, structure
 from edgemp.graph.layers import Dropout, Node
 from edgemp.graph.network import Network
 from edgemp.graph.structure import InputCases, SoftmaxHead
-from edgemp.methods import Method
+from edgemp.methods import Method, Traits
+from edgemp.reference.correction import corrected
 from edgemp.reference.monte_carlo import cholesky, monte_carlo
 from edgemp.reference.sweeps import Moments, Sweep
 from edgemp.reference.tolerance import rounding_room, shares_for
@@ -50,11 +52,11 @@ def _expected(bundle: Bundle, x: Float64, method: Method, noise: Float64) -> Exp
     plain = not method.traits.uncertain
     network = structure.without_dropout(bundle.network) if plain else bundle.network
     calibration = None if plain else bundle.calibration
-    mean, covariance, jacobian = _moments(network, method, x, noise)
+    mean, covariance, jacobian = _moments(bundle, network, method, x, noise)
     status, room = np.zeros(len(x), np.int64), rounding_room(network, x, np.broadcast_to(np.diag(noise), x.shape))
     raw_std, std_room = np.sqrt(np.diagonal(covariance, axis1=1, axis2=2)), room
     if calibration:
-        quiet = _moments(network, method, x, 0 * noise).covariance if noise.any() else covariance
+        quiet = _moments(bundle, network, method, x, 0 * noise).covariance if noise.any() else covariance
         linear = jacobian @ noise @ jacobian.swapaxes(1, 2)
         sensors = linear + np.maximum(covariance - quiet - linear, 0) * np.eye(bundle.outputs)
         covariance = _calibrated(calibration, method, mean, quiet) + sensors
@@ -73,18 +75,10 @@ def _expected(bundle: Bundle, x: Float64, method: Method, noise: Float64) -> Exp
     return Expected(mean, covariance, jacobian, status, *map(np.nan_to_num, tolerances))
 
 
-def _moments(network: Network, method: Method, x: Float64, noise: Float64) -> Moments:
+def _moments(bundle: Bundle, network: Network, method: Method, x: Float64, noise: Float64) -> Moments:
     logits, heads = structure.split_softmax(network)
-    logits, v = structure.dropout_after_activations(logits), np.broadcast_to(np.diag(noise), x.shape)
-
-    def sweep(masks: dict[Node, Float64]) -> Moments:
-        result = Sweep(logits, method.traits, x, v, masks).moments()
-        if method.traits.correlated:
-            result.covariance[:] += result.jacobian @ noise @ result.jacobian.swapaxes(1, 2)
-        return result
-
-    cases = structure.input_cases(logits) if method.traits.skewed else None
-    result = _mixture(cases, [sweep(_mask(cases, units)) for units in cases.dropped]) if cases else sweep({})
+    logits = structure.dropout_after_activations(logits)
+    result = corrected(bundle, method, logits, x, noise, partial(_swept, logits, method.traits, x))
     if heads:
         result = Moments(
             *map(np.array, zip(*(_softmax(heads, *row) for row in zip(*result, strict=True)), strict=True))
@@ -93,6 +87,17 @@ def _moments(network: Network, method: Method, x: Float64, noise: Float64) -> Mo
         mean, covariance = map(np.array, zip(*(monte_carlo(network, method, row, noise) for row in x), strict=True))
         return Moments(mean, covariance, result.jacobian)
     return Moments(result.mean.copy(), result.covariance, result.jacobian)
+
+
+def _swept(trunk: Network, traits: Traits, x: Float64, noise: Float64) -> Moments:
+    def sweep(masks: dict[Node, Float64]) -> Moments:
+        result = Sweep(trunk, traits, x, np.broadcast_to(np.diag(noise), x.shape), masks).moments()
+        if traits.correlated:
+            result.covariance[:] += result.jacobian @ noise @ result.jacobian.swapaxes(1, 2)
+        return result
+
+    cases = structure.input_cases(trunk) if traits.skewed else None
+    return _mixture(cases, [sweep(_mask(cases, units)) for units in cases.dropped]) if cases else sweep({})
 
 
 def _mask(cases: InputCases, dropped: tuple[int, ...]) -> dict[Node, Float64]:

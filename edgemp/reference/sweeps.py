@@ -34,6 +34,8 @@ class Sweep:
     def __init__(self, network: Network, traits: Traits, x: Float64, v: Float64, masks: dict[Node, Float64]) -> None:
         self._network, self._traits = network, traits
         self.means, self.variances = {network.input: x}, {network.input: v}
+        self.shares: dict[Node, Float64] = {}
+        """After `moments`: what each layer's own noise adds to the outputs' variances."""
         self._steps: list[tuple[Node, tuple[Node, ...], Back]] = []
         blocks = structure.droq_blocks(network, next(iter(masks), None)) if traits.correlated else {}
         for node in network.nodes[1:]:
@@ -59,6 +61,7 @@ class Sweep:
             slopes, curvatures = pending.pop(node)
             *before, added = back(slopes, curvatures)
             covariance += added
+            self.shares[node] = np.diagonal(np.broadcast_to(added, covariance.shape), axis1=1, axis2=2)
             start = 0
             for source in sources:
                 pending[source][0] += before[0][..., start : start + source.width]

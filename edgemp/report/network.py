@@ -36,6 +36,8 @@ def bundle_details(bundle: Bundle, is_saved: bool) -> RenderableType:
         lines.append(f"Outputs: {', '.join(bundle.output_names)}")
     if bundle.input_variance is not None:
         lines.append(f"Sensor noise, as variances: {', '.join(f'{value:g}' for value in bundle.input_variance)}")
+    if bundle.refinement is not None:
+        lines.append(f"Refined: {', '.join(bundle.refinement.corrections) or 'no method needed a correction'}")
     if bundle.calibration is not None:
         lines.append(f"Calibrated for {100 * bundle.calibration.coverage:g}% coverage")
     if is_saved:

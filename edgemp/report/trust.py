@@ -99,9 +99,13 @@ def verdict_colour(report: AuditReport) -> str:
 def audit_summary(report: AuditReport) -> RenderableType:
     parts: list[RenderableType] = []
     if report.methods:
-        parts += [Text(f"{sampling_sentence(report)}:"), _table(method_cells(report)), *map(Text, method_notes(report))]
+        parts += [
+            Text(f"{sampling_sentence(report)}:"),
+            as_table(method_cells(report)),
+            *map(Text, method_notes(report)),
+        ]
     if report.accuracy:
-        parts += [Text(f"{truth_sentence(report)}:"), _table(accuracy_cells(report))]
+        parts += [Text(f"{truth_sentence(report)}:"), as_table(accuracy_cells(report))]
     parts += _findings(report)
     return Group(*parts, Text(verdict(report), style=verdict_colour(report)))
 
@@ -134,9 +138,9 @@ def calibration_summary(bundle: Bundle) -> RenderableType:
     ]
     return Group(
         Text(f"Fitted for {DEFAULT_METHOD} (each method has its own fit):"),
-        _table(Cells(["Output", "Variance scale", "Noise variance", "Conformal factor", "Variance limit"], fitted)),
+        as_table(Cells(["Output", "Variance scale", "Noise variance", "Conformal factor", "Variance limit"], fitted)),
         Text(f"On {held_out['rows']:,} held-out rows, with {_percent(calibration.coverage)} intervals:"),
-        _table(Cells(["Output", "", *_ACCURACY], scored)),
+        as_table(Cells(["Output", "", *_ACCURACY], scored)),
     )
 
 
@@ -158,7 +162,7 @@ def _findings(report: AuditReport) -> Iterable[Text]:
         yield Text.assemble((f"{finding.kind}: ", "yellow"), finding.evidence, "\n  ", finding.remedy)
 
 
-def _table(cells: Cells) -> Table:
+def as_table(cells: Cells) -> Table:
     table = Table(box=box.SIMPLE_HEAD, collapse_padding=True)
     for position, title in enumerate(cells.header):
         table.add_column(title, justify="right" if position else "left", overflow="fold")

@@ -37,7 +37,7 @@ def run(tmp_path, monkeypatch, capsys):
     return run
 
 
-@pytest.mark.parametrize("name", ["audit", "calibrate"])
+@pytest.mark.parametrize("name", ["audit", "refine", "calibrate"])
 def test_every_keyword_has_a_flag_with_its_default(name):
     keywords, flags = (inspect.signature(getattr(owner, name)).parameters for owner in (edgemp, trust))
     for keyword in list(keywords)[1:]:

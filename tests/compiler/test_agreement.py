@@ -9,7 +9,7 @@ import edgemp
 from edgemp import reference
 from edgemp.compiler import instruction_sets
 from edgemp.methods import METHODS, Method
-from tests.networks import calibrated, every_layer, mlp, random_graph
+from tests.networks import calibrated, every_layer, mlp, random_graph, refined
 
 PORTABLE_SETS = ["scalar", "helium", "neon", "vector128"]
 
@@ -53,6 +53,8 @@ def test_random_graphs(seed, build_header):
     bundle, method = random_graph(seed), Method([*METHODS, "skew", "skew"][seed % 7], samples=7 + seed, seed=seed)
     if seed % 4 == 1:
         bundle = replace(bundle, input_variance=np.linspace(0.01, 0.02, bundle.inputs))
+    if seed % 5 < 3:
+        bundle = refined(bundle)
     if seed % 3 == 2:
         bundle = calibrated(bundle, variance_heads=[(0, bundle.outputs - 1)])
     sets = [*PORTABLE_SETS, instruction_sets.host_instruction_set().name]
@@ -60,7 +62,8 @@ def test_random_graphs(seed, build_header):
 
 
 def test_every_layer(build_header):
-    assert_all_agree(every_layer(), Method(), build_header(every_layer(), Method()))
+    bundle = refined(every_layer())
+    assert_all_agree(bundle, Method(), build_header(bundle, Method()))
 
 
 @pytest.mark.parametrize("lanes_from", ["avx512", "neon"])

@@ -11,6 +11,7 @@ from edgemp.compiler.language import ir
 from edgemp.compiler.language.ir import Type
 from edgemp.compiler.plan import moments, monte_carlo
 from edgemp.compiler.plan.builder import PlanBuilder, callers_array
+from edgemp.compiler.plan.correction import Corrector
 from edgemp.compiler.plan.lower import STATUS
 from edgemp.compiler.plan.request import Estimate, Request, SensorNoise, Spread
 from edgemp.compiler.plan.signals import Signal
@@ -39,6 +40,7 @@ class Planner:
         self._has_dropout = bool(network.every(Dropout))
         for node in self._network.nodes:
             self.builder.label(node)
+        self._corrector = Corrector.of(self.builder, bundle, method, self._network)
 
     def predict(self) -> ir.Function:
         x, mean, variance = self._vectors()
@@ -83,6 +85,8 @@ class Planner:
         sweep.forward(network.nodes)
         result = sweep.signals[network.output]
         variances = result.variance or builder.zeros("variances", self._outputs, x.rows)
+        if self._corrector:
+            variances = self._corrector.corrected_rows(sweep, variances)
         with builder.repeat("row", x.rows) as row:
             estimate = Estimate(result.mean.row(row), Spread(variances.row(row), self._outputs, full=False))
             self._calibrate(estimate)
@@ -137,7 +141,7 @@ class Planner:
     def _estimate(self, request: Request) -> Estimate:
         builder, network, heads, traits = self.builder, self._network, self._heads, self._method.traits
         if not traits.sampled or not (self._has_dropout or request.noise):
-            return moments.estimate(builder, network, heads, traits, request)
+            return moments.estimate(builder, network, heads, traits, request, self._corrector)
         estimate = monte_carlo.sample(builder, network, heads, self._method, request)
         with builder.when_given(request.jacobian_if):
             swept = moments.estimate(builder, network, heads, Traits(), replace(request, jacobian_if=None))

@@ -2,7 +2,7 @@
 
 from edgemp.compiler.plan import norms
 from edgemp.compiler.plan.builder import PlanBuilder
-from edgemp.compiler.plan.signals import Gather, Passage, Sensitivity, Signal
+from edgemp.compiler.plan.signals import Feature, Gather, Passage, Sensitivity, Signal
 from edgemp.compiler.plan.steps import Matrix, Place
 from edgemp.graph.layers import Activation, Add, Concat, Dense, Dropout, LayerNorm, Node, RoundedDense, Scale, Slice
 from edgemp.rules import units, vectors
@@ -64,6 +64,8 @@ def scale(builder: PlanBuilder, x: Signal, factors: Place, shift: Place | None =
 def dropout(builder: PlanBuilder, rate: float, x: Signal) -> Passage:
     noise = builder.map("noise", units.dropout_noise, x.mean, x.variance, rate)
     skews = builder.map("skews", units.dropout_skew, x.mean, x.variance, rate)
+    live = builder.filled("live", 1, noise.width) if noise.width < noise.stride else 1.0
+    feature = Feature(x.mean, builder.sum("all_noise", units.add_product, noise, live))
 
     def back(after: Sensitivity, gather: Gather) -> list[Sensitivity]:
         if after.curvatures is None:
@@ -76,8 +78,8 @@ def dropout(builder: PlanBuilder, rate: float, x: Signal) -> Passage:
         ]
 
     if x.variance is None:
-        return Passage(Signal(x.mean, noise, odds=rate / (1 - rate)), back)
-    return Passage(Signal(x.mean, builder.map("variance", units.plus, x.variance, noise)), back)
+        return Passage(Signal(x.mean, noise, odds=rate / (1 - rate)), back, feature)
+    return Passage(Signal(x.mean, builder.map("variance", units.plus, x.variance, noise)), back, feature)
 
 
 def activation(builder: PlanBuilder, node: Activation, x: Signal) -> Passage:
@@ -93,9 +95,8 @@ def activation(builder: PlanBuilder, node: Activation, x: Signal) -> Passage:
         bent = builder.map("curvatures_before", units.chain_rule, after.slopes, after.curvatures, slopes, curvatures)
         return [Sensitivity(builder.map("slopes_before", units.times, after.slopes, slopes), bent)]
 
-    return Passage(
-        Signal(mean, builder.map("variance", units.activation_variance, slopes, x.variance, residuals)), back
-    )
+    variance = builder.map("variance", units.activation_variance, slopes, x.variance, residuals)
+    return Passage(Signal(mean, variance), back, Feature(slopes))
 
 
 def add(builder: PlanBuilder, left: Signal, right: Signal) -> Passage:

@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import partial
 
 from edgemp.compiler.plan.builder import PlanBuilder
+from edgemp.compiler.plan.correction import Corrector
 from edgemp.compiler.plan.request import Estimate, Request, Spread
 from edgemp.compiler.plan.signals import Signal
 from edgemp.compiler.plan.softmax import through_softmax
@@ -19,12 +20,23 @@ from edgemp.rules import vectors
 
 
 def estimate(
-    builder: PlanBuilder, logits: Network, heads: list[SoftmaxHead], traits: Traits, request: Request
+    builder: PlanBuilder,
+    logits: Network,
+    heads: list[SoftmaxHead],
+    traits: Traits,
+    request: Request,
+    corrector: Corrector | None = None,
 ) -> Estimate:
     noisy = bool(logits.every(Dropout)) or request.noise is not None
     inner = replace(request, full=request.full or (noisy and bool(heads)))
     cases = structure.input_cases(logits) if traits.skewed else None
-    result = _enumerate(builder, logits, traits, cases, inner) if cases else _sweep(builder, logits, traits, inner, {})
+
+    def raw(asked: Request) -> Estimate:
+        return (
+            _enumerate(builder, logits, traits, cases, asked) if cases else _sweep(builder, logits, traits, asked, {})
+        )
+
+    result = corrector.corrected(raw, inner) if corrector else raw(inner)
     return through_softmax(builder, heads, request, result, noisy) if heads else result
 
 
@@ -62,14 +74,14 @@ def _sweep(
         jacobian = sweep.backward(network, partial(spread.gather, builder), curved=traits.skewed)
         if noise and jacobian:
             noise.add_to(builder, jacobian, spread)
-        return Estimate(output.mean, spread, jacobian)
+        return Estimate(output.mean, spread, jacobian, sweep)
     with builder.when_given(request.jacobian_if):
         jacobian = sweep.backward(network, lambda *_: None)
     if output.variance and not request.full:
         spread = replace(spread, values=output.variance)
     elif output.variance:
         builder.call(vectors.copy, outputs, 1, output.variance, 1, spread.values, spread.step)
-    return Estimate(output.mean, spread, jacobian)
+    return Estimate(output.mean, spread, jacobian, sweep)
 
 
 def _enumerate(builder: PlanBuilder, network: Network, traits: Traits, cases: InputCases, request: Request) -> Estimate:

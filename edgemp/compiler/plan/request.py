@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from edgemp.compiler.plan.builder import PlanBuilder
 from edgemp.compiler.plan.steps import Place
-from edgemp.rules import covariance, units
+from edgemp.compiler.plan.sweeps import Sweep
+from edgemp.rules import correction, covariance, units, vectors
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,16 @@ class Spread:
     def step(self) -> int:
         """From one variance to the next."""
         return self.outputs + 1 if self.full else 1
+
+    def variances(self, builder: PlanBuilder) -> Place:
+        if not self.full:
+            return self.values
+        diagonal = builder.zeros("variances", self.outputs)
+        builder.call(vectors.copy, self.outputs, 1, self.values, self.step, diagonal, 1)
+        return diagonal
+
+    def rescale(self, builder: PlanBuilder, std_factors: Place) -> None:
+        builder.call(correction.rescale, self.outputs, self.full, std_factors, self.values)
 
     def gather(self, builder: PlanBuilder, slopes: Place, noise: Place) -> None:
         """Add what independent noise in each unit does to the outputs."""
@@ -89,3 +100,5 @@ class Estimate:
     spread: Spread
     jacobian: Place | None = None
     """Padded rows, one for each output."""
+    sweep: Sweep | None = None
+    """If it came from a single one."""

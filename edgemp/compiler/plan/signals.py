@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from edgemp.compiler.plan.steps import Place
 
@@ -28,6 +29,14 @@ Gather = Callable[[Place, Place], None]
 """Takes the outputs' slopes in independent noises, and those noises' variances. Adds their effect to the spread."""
 
 
+class Feature(NamedTuple):
+    """What a layer offers to a refinement's correction."""
+
+    values: Place
+    noise: Place | None = None
+    """A column of the variance that the layer adds, if the values are to be taken relative to it."""
+
+
 @dataclass(frozen=True)
 class Passage:
     """What a layer's planner gives."""
@@ -35,3 +44,4 @@ class Passage:
     signal: Signal
     back: Callable[[Sensitivity, Gather], list[Sensitivity]]
     """Plans the sensitivity to each source from that to the layer. It is called only where there is a variance."""
+    feature: Feature | None = None

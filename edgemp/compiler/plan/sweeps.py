@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
 from edgemp.compiler.plan import layers, norms
 from edgemp.compiler.plan.builder import PlanBuilder
-from edgemp.compiler.plan.signals import Gather, Passage, Sensitivity, Signal
+from edgemp.compiler.plan.signals import Feature, Gather, Passage, Sensitivity, Signal
 from edgemp.compiler.plan.steps import Place
 from edgemp.graph.layers import Dense, Node
 from edgemp.graph.network import Network
@@ -23,6 +24,8 @@ class Sweep:
     masks: dict[Node, Place] = field(default_factory=dict)
     """Dropouts whose mask is known, with the factor for each unit."""
     passages: dict[Node, Passage] = field(default_factory=dict)
+    shares: dict[Node, list[Place]] = field(default_factory=dict)
+    """After the backward sweep: columns that add up to what each layer's own noise does to the outputs' variances."""
 
     def forward(self, nodes: Iterable[Node]) -> None:
         for node in nodes:
@@ -44,6 +47,10 @@ class Sweep:
             if self.signals[node].variance:
                 pending[node] = Sensitivity(slopes, curvatures)
 
+        def gather_from(node: Node, slopes: Place, noise: Place) -> None:
+            gather(slopes, noise)
+            self.shares.setdefault(node, []).append(self.builder.sum("share", units.add_noise, slopes, noise))
+
         output = network.output
         if isinstance(output, Dense):  # its slopes are its weights
             send(output.source, Sensitivity(self.builder.weight_rows(layers.matrix_of(self.builder, output))))
@@ -52,10 +59,13 @@ class Sweep:
         for node in reversed(network.nodes[1:]):
             if node in pending:
                 with self.builder.at(node):
-                    before = self.passages[node].back(pending.pop(node), gather)
+                    before = self.passages[node].back(pending.pop(node), partial(gather_from, node))
                     for source, sensitivity in zip(self._sources(node), before, strict=True):
                         send(source, sensitivity)
         return pending[network.input].slopes if pending else None
+
+    def features(self, nodes: Iterable[Node]) -> list[Feature]:
+        return [feature for node in nodes if (feature := self.passages[node].feature)]
 
     def _sources(self, node: Node) -> tuple[Node, ...]:
         return self.blocks[node].dropout.sources if node in self.blocks else node.sources
