@@ -20,6 +20,7 @@ __all__ = [
     "compile",
     "emit_c",
     "freeze",
+    "guard",
     "load",
     "quantize",
     "refine",
@@ -33,6 +34,7 @@ _HOMES = {
     "freeze": "importers",
     "audit": "trust",
     "refine": "fitting.refining",
+    "guard": "fitting.guarding",
     "calibrate": "fitting.calibrating",
     "quantize": "fitting.quantizing",
 }
@@ -40,6 +42,7 @@ _HOMES = {
 if TYPE_CHECKING:
     from edgemp.emit import emit_c
     from edgemp.fitting.calibrating import calibrate
+    from edgemp.fitting.guarding import guard
     from edgemp.fitting.quantizing import quantize
     from edgemp.fitting.refining import refine
     from edgemp.importers import freeze

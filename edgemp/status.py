@@ -11,6 +11,10 @@ class Status(IntFlag):
     NO_UNCERTAINTY = 2
     """Neither dropout nor sensor noise. Means are valid and variances infinite."""
     INPUT_OUT_OF_RANGE = 4
-    """The input lies outside what a calibrated bundle saw."""
+    """The input lies outside what `guard` or `calibrate` saw."""
     VARIANCE_HIGH = 8
     """A variance is above a calibrated bundle's threshold."""
+    UNFAMILIAR = 16
+    """The input is far from the rows that `guard` saw."""
+    MODEL_MISMATCH = 32
+    """From a monitor only: recent measurements do not fit the predictions."""

@@ -6,7 +6,9 @@ import numpy as np
 
 from edgemp import Bundle, reference
 from edgemp.bundle import CALIBRATED_METHODS, Calibration, MethodFit
+from edgemp.bundle.guard import Distance, Guard
 from edgemp.bundle.refinement import Correction, Refinement
+from edgemp.graph import structure
 from edgemp.graph.features import Sources, trunk_of
 from edgemp.graph.layers import Activation, Add, Concat, Dense, Dropout, Input, LayerNorm, Scale, Slice, Softmax
 from edgemp.graph.network import Network
@@ -122,10 +124,26 @@ def refined(bundle):
     return replace(bundle, refinement=Refinement(corrections, {}))
 
 
-def calibrated(bundle, variance_limit=1e6, variance_heads=()):
+def guarded(bundle):
+    """The bundle with a made-up guard, which flags some rows of the standard normal and most that are larger."""
+    rng = np.random.default_rng(3)
+
+    def distance(clusters, width):
+        projection = rng.normal(size=(clusters, 5, width)) / np.sqrt(5 * width)
+        centre, scale = 0.1 * rng.normal(size=width), rng.uniform(0.5, 1.5, width)
+        return Distance(centre, scale, projection, 0.1 * rng.normal(size=(clusters, 5)), 2.5)
+
+    bound, hidden = np.full(bundle.inputs, 4.0), structure.hidden_layer(bundle.network).width
+    distances = distance(3, bundle.inputs), distance(1, hidden), distance(1, hidden)
+    return replace(bundle, guard=Guard(100, -bound, bound, *distances))
+
+
+def calibrated(bundle, variance_limit=1e6, variance_heads=(), monitor_limit=None):
     """The bundle with a made-up calibration, whose inputs range from -4 to 4."""
     ramp = np.arange(1.0, bundle.outputs + 1)
-    fit = MethodFit(2 * ramp, 0.01 * ramp, 1.6 + 0 * ramp, variance_limit + 0 * ramp)
+    fit = MethodFit(
+        2 * ramp, 0.01 * ramp, 1.6 + 0 * ramp, variance_limit + 0 * ramp, bundle.guard and 0.1 * ramp, monitor_limit
+    )
     bound = np.full(bundle.inputs, 4.0)
     calibration = Calibration(0.9, dict.fromkeys(CALIBRATED_METHODS, fit), -bound, bound, variance_heads)
     return replace(bundle, calibration=calibration)

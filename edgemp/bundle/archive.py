@@ -148,7 +148,7 @@ def _restored(marked: Any, vectors: _Vectors) -> dict[str, Any]:
     def take_array(entry: dict[str, Any]) -> Any:
         if set(entry) - {"type"} != {"array"}:
             return entry
-        if not (len(entry["array"]) <= 2 and all(type(size) is int and size >= 0 for size in entry["array"])):
+        if not (len(entry["array"]) <= 3 and all(type(size) is int and size >= 0 for size in entry["array"])):
             raise ValueError("an array has an impossible shape")
         kind = entry.get("type", _USUAL_TYPE)
         array, rest[kind] = np.split(rest[kind], [math.prod(entry["array"])])

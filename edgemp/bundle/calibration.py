@@ -1,7 +1,7 @@
 """What `calibrate` adds to a bundle."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any
 
 from edgemp.errors import EdgempError
@@ -11,10 +11,18 @@ from edgemp.support.arrays import Float32, frozen_array
 CALIBRATED_METHODS = tuple(name for name, traits in METHODS.items() if traits.uncertain)
 DEFAULT_COVERAGE = 0.9
 
+MONITOR_MEMORY = 20.0
+"""The monitor's level is an average over about this many steps."""
+GREATEST_SURPRISE = 9.0
+"""One output's squared error counts for at most this many variances, so that a single glitch raises no alarm."""
+
 
 @dataclass(frozen=True, eq=False)
 class MethodFit:
-    """One value per output. variance = variance_scale * dropout's share + noise_variance + a head + sensor noise."""
+    """Its arrays have one value for each output.
+
+    variance = variance_scale * dropout's share + noise_variance + distance_scale * distance + a head + sensor noise
+    """
 
     variance_scale: Float32
     noise_variance: Float32
@@ -22,14 +30,21 @@ class MethodFit:
     """mean +- conformal_factor * std covers the requested share of the targets."""
     variance_limit: Float32
     """A predictive variance above this sets `Status.VARIANCE_HIGH`."""
+    distance_scale: Float32 | None = None
+    """Multiplies the guard's hidden distance, if there is a guard."""
+    monitor_limit: float | None = None
+    """A monitor's level above this sets `Status.MODEL_MISMATCH`. The first release fitted none."""
 
     def __post_init__(self) -> None:
-        for field in fields(self):
-            what = f"The calibration's {field.name}"
-            values = frozen_array(getattr(self, field.name), what, (len(self.variance_scale),))
+        names = ["variance_scale", "noise_variance", "conformal_factor", "variance_limit"]
+        for name in names if self.distance_scale is None else [*names, "distance_scale"]:
+            what = f"The calibration's {name}"
+            values = frozen_array(getattr(self, name), what, (len(self.variance_scale),))
             if (values < 0).any():
                 raise EdgempError(f"{what} is negative.")
-            object.__setattr__(self, field.name, values)
+            object.__setattr__(self, name, values)
+        if self.monitor_limit is not None and not 1 < self.monitor_limit < GREATEST_SURPRISE:
+            raise EdgempError(f"The calibration's monitor_limit is {self.monitor_limit}, which no level could cross.")
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,12 +69,20 @@ class Calibration:
         if not self.fits or not set(self.fits) <= set(CALIBRATED_METHODS):
             raise EdgempError(f"A calibration needs fits for methods from {', '.join(CALIBRATED_METHODS)}.")
 
+    @property
+    def predicted(self) -> list[int]:
+        """Every output but the variance heads."""
+        heads, fit = {head for _, head in self.variance_heads}, next(iter(self.fits.values()))
+        return [output for output in range(len(fit.variance_scale)) if output not in heads]
+
     def fit_for(self, method: str) -> MethodFit:
         if method not in self.fits:  # a method that is newer than the bundle
             raise EdgempError(f"The bundle's calibration has no fit for {method}. Calibrate it again.")
         return self.fits[method]
 
-    def check_sizes(self, inputs: int, outputs: int) -> None:
+    def check_sizes(self, inputs: int, outputs: int, *, is_guarded: bool) -> None:
+        if not is_guarded and any(fit.distance_scale is not None for fit in self.fits.values()):
+            raise EdgempError("The calibration has a distance term, but there is no guard to give the distance.")
         if (
             len(self.input_low) != inputs
             or any(len(fit.variance_scale) != outputs for fit in self.fits.values())

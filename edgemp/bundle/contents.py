@@ -6,6 +6,7 @@ from typing import Any
 
 from edgemp.bundle import archive, format
 from edgemp.bundle.calibration import Calibration
+from edgemp.bundle.guard import Guard
 from edgemp.bundle.refinement import Refinement
 from edgemp.errors import EdgempError
 from edgemp.graph.network import Network
@@ -31,6 +32,7 @@ class Bundle:
     """Sensor noise, for every call that gives none."""
     calibration: Calibration | None = None
     refinement: Refinement | None = None
+    guard: Guard | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not 0 < len(self.name) <= MAX_NAME_LENGTH:
@@ -49,8 +51,10 @@ class Bundle:
             object.__setattr__(self, field, value)
         if self.refinement is not None:
             self.refinement.check_sizes(self.network, self.input_variance is not None)
+        if self.guard is not None:
+            self.guard.check_sizes(self.network)
         if self.calibration is not None:
-            self.calibration.check_sizes(self.inputs, self.outputs)
+            self.calibration.check_sizes(self.inputs, self.outputs, is_guarded=self.guard is not None)
 
     def __repr__(self) -> str:
         return f"<Bundle {self.name!r}: {self.inputs} inputs, {self.outputs} outputs, SHA-256 {self.sha256[:12]}>"
@@ -66,6 +70,16 @@ class Bundle:
     @property
     def outputs(self) -> int:
         return self.network.output.width
+
+    @property
+    def input_range(self) -> tuple[Float32, Float32] | None:
+        """An input outside these bounds sets `Status.INPUT_OUT_OF_RANGE`."""
+        seen = self.guard or self.calibration
+        return (seen.input_low, seen.input_high) if seen else None
+
+    def monitor_limit(self, method: str) -> float | None:
+        fit = self.calibration and self.calibration.fits.get(method)
+        return fit.monitor_limit if fit else None
 
     @cached_property
     def sha256(self) -> str:

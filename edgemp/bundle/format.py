@@ -11,6 +11,7 @@ from typing import Any
 
 from edgemp.bundle.archive import Document
 from edgemp.bundle.calibration import Calibration, MethodFit
+from edgemp.bundle.guard import Distance, Guard
 from edgemp.bundle.refinement import Correction, Refinement
 from edgemp.errors import EdgempError
 from edgemp.graph import layers
@@ -76,14 +77,23 @@ LAYERS: dict[str, tuple[type[Node], Record]] = {
 
 PARTS: dict[type, Record] = {
     Calibration: _record("coverage input_low input_high variance_heads held_out", fits=Key(each=MethodFit)),
-    MethodFit: _record("variance_scale noise_variance conformal_factor variance_limit"),
     Refinement: _record("held_out", since=2, corrections=Key(2, each=Correction)),
     Correction: _record("floors levels steps bias straight bent by_share offset lowest highest", since=2),
+    MethodFit: _record(
+        "variance_scale noise_variance conformal_factor variance_limit", distance_scale=Key(2), monitor_limit=Key(2)
+    ),
+    Guard: _record(
+        "rows input_low input_high",
+        since=2,
+        **dict.fromkeys(["inputs", "hidden", "plain_hidden"], Key(2, holds=Distance)),
+    ),
+    Distance: _record("centre scale projection shift limit steps", since=2),
 }
 
 BUNDLE = _record(
     "name test_inputs test_outputs input_names output_names input_variance",
     network=Key(holds=Network),
+    guard=Key(2, holds=Guard),
     calibration=Key(holds=Calibration),
     refinement=Key(2, holds=Refinement),
 )

@@ -27,6 +27,7 @@ app.command()(devices.targets)
 app.command()(trust.audit)
 app.command()(quantize.quantize)
 app.command()(trust.refine)
+app.command()(trust.guard)
 app.command()(trust.calibrate)
 
 

@@ -1,4 +1,4 @@
-"""The commands `audit` and `calibrate`."""
+"""The commands `audit`, `guard` and `calibrate`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -73,6 +73,15 @@ def refine(
     from edgemp.report.refinement import refinement_summary
 
     run_step(Refiner(*read_step(bundle_path, inputs, out), seed).run, refinement_summary, out)
+
+
+def guard(bundle_path: BundlePath, inputs: Inputs, out: Out) -> None:
+    """Write a bundle whose status warns of inputs unlike these. It needs no true values and no dropout."""
+    from edgemp.fitting.guarding import fit_guard
+    from edgemp.report.warnings import guard_summary
+
+    bundle, rows = read_step(bundle_path, inputs, out)
+    run_step(lambda progress: fit_guard(bundle, rows, progress), guard_summary, out)
 
 
 def calibrate(

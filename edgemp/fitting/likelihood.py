@@ -1,4 +1,4 @@
-"""Fit variance = scale * dropout's share + noise + what is already known, by maximum likelihood."""
+"""Fit variance = scale * dropout's share + noise + growth * distance + what is already known, by maximum likelihood."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,13 +13,18 @@ _LEAST_NOISE_SHARE = 1e-4
 _STEPS = 300
 
 
-def fit_scale_and_noise(
-    errors: Float64, dropout: Float64, known: Float64, least_variance: Float64, noise: Float64 | None
-) -> tuple[Float64, Float64]:
-    """One scale and one noise variance for each column. A given `noise` is kept, but raised to `least_variance`.
+def fit_variance(
+    errors: Float64,
+    dropout: Float64,
+    known: Float64,
+    least_variance: Float64,
+    noise: Float64 | None,
+    distance: Float64 | None = None,
+) -> tuple[Float64, Float64, Float64]:
+    """A scale, a noise variance and a growth for each column. A given `noise` is kept, but raised to `least_variance`.
 
-    Each step minimises a bound on the negative log-likelihood that is separate in the two unknowns. So the fit
-    never gets worse, both stay positive, and clipping at a floor is exact.
+    Each step minimises a bound on the negative log-likelihood that is separate in the unknowns. So the fit
+    never gets worse, all stay positive, and clipping at a floor is exact.
     """
     squares = errors**2
     mean_square = np.maximum(squares.mean(axis=0), least_variance)
@@ -32,14 +37,17 @@ def fit_scale_and_noise(
 
     scale = np.where(usable, whole_scale / 2, 1)
     fitted_noise = mean_square / 2 if noise is None else np.maximum(noise, least_variance)
+    distance = distance[:, None] if distance is not None and distance.any() else None
+    growth = np.zeros_like(scale) if distance is None else mean_square / (2 * distance.mean())
     for _ in range(_STEPS):
-        precision = 1 / (scale * dropout + fitted_noise + known)
+        precision = 1 / (scale * dropout + fitted_noise + (known if distance is None else known + growth * distance))
         surprise = squares * precision**2
-        growth = _root_ratio(dropout * surprise, dropout * precision, usable)
-        scale = np.maximum(scale * growth, least_scale)
+        scale = np.maximum(scale * _root_ratio(dropout * surprise, dropout * precision, usable), least_scale)
         if noise is None:
             fitted_noise = np.maximum(fitted_noise * _root_ratio(surprise, precision, True), least_noise)
-    return scale, fitted_noise
+        if distance is not None:
+            growth *= _root_ratio(distance * surprise, distance * precision, True)
+    return scale, fitted_noise, growth
 
 
 def _root_ratio(above: Float64, below: Float64, where: bool | NDArray[np.bool_]) -> Float64:

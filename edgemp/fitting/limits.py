@@ -1,9 +1,12 @@
-"""The limits behind `Status.INPUT_OUT_OF_RANGE` and `Status.VARIANCE_HIGH`."""
+"""The limits behind the warnings."""
 
 import math
 
 import numpy as np
 
+from edgemp.bundle.calibration import GREATEST_SURPRISE, MONITOR_MEMORY
+from edgemp.bundle.guard import FARTHEST
+from edgemp.reference.monitor import levels
 from edgemp.support.arrays import Float32, Float64
 
 FALSE_ALARM_RATE = 0.001
@@ -12,32 +15,53 @@ FALSE_ALARM_RATE = 0.001
 _LEAST_MARGIN = 0.1  # of the range seen, which is also the most
 _ROUNDING_MARGIN = 1e-6  # of the value, for a column that never changed
 _VARIANCE_HEADROOM = 1.5
+_DISTANCE_HEADROOM = 1.25
+_SHORTEST_STRETCH = 200
+_MOST_STRETCHES = 5
+_MONITOR_HEADROOM = 1.2
+_LEAST_MONITOR_STDS = 4
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
-def input_range(inputs: Float32) -> tuple[Float64, Float64]:
-    both_sides = np.hstack([inputs, -inputs]).astype(np.float64)
-    high, negated_low = np.split(_upper_limit(both_sides), 2)
-    return -negated_low, high
+def input_range(inputs: Float32) -> tuple[Float32, Float32]:
+    sides = 2 * inputs.shape[1]
+    columns = (column.astype(np.float64) for column in inputs.T)
+    low, high = np.transpose([(-_upper_limit(-values, sides), _upper_limit(values, sides)) for values in columns])
+    return low.astype(np.float32), high.astype(np.float32)
 
 
 def variance_limit(variance: Float64) -> Float64:
     headroom: Float64 = np.minimum(_VARIANCE_HEADROOM * variance.max(axis=0), _FLOAT32_MAX)
-    return np.maximum(_upper_limit(variance), headroom)
+    return np.maximum([_upper_limit(column, variance.shape[1]) for column in variance.T], headroom)
 
 
-def _upper_limit(values: Float64) -> Float64:
-    """Each column's largest value, plus a margin that suits its tail, the number of rows and the number of columns.
+def distance_limit(unseen: Float64) -> float:
+    """From the distances of rows that were not fitted, in order. A median of stretches, since one may hold a fall."""
+    stretches = np.array_split(unseen, np.clip(len(unseen) // _SHORTEST_STRETCH, 1, _MOST_STRETCHES))
+    rare = [np.quantile(values, 1 - FALSE_ALARM_RATE) + _unseen_tail(values, 1) for values in stretches]
+    return float(np.clip(_DISTANCE_HEADROOM * np.median(rare), 1, FARTHEST / 2))
+
+
+def monitor_limit(errors: Float64, variance: Float64) -> float:
+    """Above the highest level of these rows, in their order. Few rows reach no high one, so chance sets a floor."""
+    level_std = math.sqrt(2 / errors.shape[1] / (2 * MONITOR_MEMORY - 1))  # under independent normal errors
+    excess = max(_MONITOR_HEADROOM * (levels(errors, variance).max() - 1), _LEAST_MONITOR_STDS * level_std)
+    return float(min(1 + excess, GREATEST_SURPRISE - 1))
+
+
+def _upper_limit(values: Float64, columns: int) -> float:
+    """The largest value, plus a margin that suits the tail, the number of rows and the number of such `columns`."""
+    largest, span = values.max(), np.ptp(values)
+    margin = np.clip(_unseen_tail(values, columns), _LEAST_MARGIN * span, span) + _ROUNDING_MARGIN * abs(largest)
+    return float(min(largest + margin, _FLOAT32_MAX))
+
+
+def _unseen_tail(values: Float64, columns: int) -> float:
+    """How far beyond the largest value the false alarms become rare enough.
 
     A fresh value exceeds the largest of n with probability 1 / (n + 1). Beyond that the tail is taken to be
     exponential, with the mean excess of the largest few values as its length.
     """
-    rows, columns = values.shape
-    ordered = np.sort(values, axis=0)
-    tail = ordered[-math.isqrt(rows) - 1 :]
-    tail_length = np.mean(tail[1:] - tail[0], axis=0)
-    lengths = max(math.log(columns / ((rows + 1) * FALSE_ALARM_RATE)), 0)
-    largest, span = ordered[-1], ordered[-1] - ordered[0]
-    margin = np.clip(lengths * tail_length, _LEAST_MARGIN * span, span) + _ROUNDING_MARGIN * np.abs(largest)
-    limit: Float64 = np.minimum(largest + margin, _FLOAT32_MAX)
-    return limit
+    tail = np.sort(values)[-math.isqrt(len(values)) - 1 :]
+    lengths = max(math.log(columns / ((len(values) + 1) * FALSE_ALARM_RATE)), 0)
+    return float(lengths * np.mean(tail[1:] - tail[0]))

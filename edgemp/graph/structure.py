@@ -27,6 +27,17 @@ def downstream(network: Network, origins: Iterable[Node]) -> set[Node]:
     return reached
 
 
+def hidden_layer(trunk: Network) -> Node:
+    """What the last dense layer reads, ahead of any linear layers. Narrow ones near the output are passed over."""
+    candidates = [trunk.input]
+    for node in (dense.source for dense in trunk.every(Dense)):
+        while isinstance(node, Dense | Scale | Dropout):
+            node = node.source
+        candidates.append(node)
+    wide = [node for node in candidates if node is not trunk.input and node.width > trunk.output.width]
+    return (wide or candidates)[-1]
+
+
 @dataclass(frozen=True)
 class SoftmaxHead:
     start: int

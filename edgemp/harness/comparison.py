@@ -9,7 +9,6 @@ from edgemp import reference
 from edgemp.bundle import Bundle
 from edgemp.methods import Method
 from edgemp.reference import Expected
-from edgemp.status import Status
 from edgemp.support.arrays import Float32, Float64
 
 
@@ -58,13 +57,9 @@ def deviations(variance: ArrayLike) -> Float64:
         return np.sqrt(np.asarray(variance, np.float64))
 
 
-def compare_status(name: str, found: ArrayLike, expected: Expected, bundle: Bundle, method: Method) -> Check:
+def compare_status(name: str, found: ArrayLike, expected: Expected) -> Check:
     found = np.asarray(found)
-    wrong = found ^ expected.status
-    if bundle.calibration is not None and method.name in bundle.calibration.fits:
-        limit = deviations(bundle.calibration.fits[method.name].variance_limit)
-        borderline = (np.abs(deviations(expected.variance) - limit) <= expected.std_tolerance).any(axis=1)
-        wrong[borderline] &= ~int(Status.VARIANCE_HIGH)
+    wrong = (found ^ expected.status) & ~expected.borderline
     if not wrong.any():
         return Check(name)
     row = np.flatnonzero(wrong)[0]

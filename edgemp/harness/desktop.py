@@ -10,6 +10,8 @@ from edgemp.compiler.instruction_sets import host_instruction_set
 from edgemp.emit.firmware import Coverage
 from edgemp.harness.device import NANOSECONDS, Linearization, Memory, Prediction, Toolchain
 from edgemp.methods import Method
+from edgemp.reference import monitor as trial
+from edgemp.status import Status
 from edgemp.support.arrays import Float32, Float64
 
 NUMBA = "numba"
@@ -27,7 +29,7 @@ class Desktop:
 
         self.toolchain = Toolchain(f"Numba {numba.__version__}", "", host_instruction_set().name)
         self._predictor = compile(bundle, method=method.name, samples=method.samples, seed=method.seed)
-        self._outputs = bundle.outputs
+        self._bundle, self._method, self._outputs = bundle, method, bundle.outputs
 
     def predict(self, x: Float32) -> Prediction:
         mean, variance = self._blank(2, self._outputs)
@@ -39,8 +41,18 @@ class Desktop:
         status = predictor.linearize_kernel(predictor.weights, predictor.new_workspace(), x, input_covariance, *results)
         return Linearization(int(status), *results)
 
-    def selftest(self) -> None:
-        return None
+    def selftest(self) -> bool | None:
+        """The part of a header's self-test that no other check covers: the monitor's."""
+        if (limit := self._bundle.monitor_limit(self._method.name)) is None or self._bundle.calibration is None:
+            return None
+        watch, alarms = self._predictor.monitor(), 0
+        mean, variance = np.full(self._outputs, trial.TRIAL_MEAN), np.full(self._outputs, trial.TRIAL_VARIANCE)
+        for step in range(trial.TRIAL_STEPS):
+            measured = mean[self._bundle.calibration.predicted] + trial.TRIAL_DRIFT * step
+            alarms += watch.update(mean, variance, measured) == Status.MODEL_MISMATCH
+            if watch.update(mean, variance, np.nan * measured) != Status.NOT_FINITE:
+                return False
+        return alarms == trial.trial_alarms(limit)
 
     def time(self, x: Float32, calls: int) -> Float64:
         """`predict_into` as a control loop in Python meets it, the cost of the call included."""

@@ -14,6 +14,7 @@ from edgemp.harness.desktop import NUMBA
 from edgemp.harness.device import INSTRUCTIONS, Device, Toolchain
 from edgemp.harness.sites import visit
 from edgemp.methods import METHODS, Method
+from edgemp.reference.guard import strange_rows
 from edgemp.reference.movement import Movement, output_movement
 from edgemp.status import Status
 from edgemp.support.arrays import Float32, as_rows
@@ -74,6 +75,8 @@ def verify(
 ) -> Verification:
     """Check `methods`, or all that the target has, on `inputs`, or on the bundle's test inputs."""
     rows = bundle.test_inputs if inputs is None else as_rows(inputs, bundle.inputs, "inputs")
+    if inputs is None and bundle.guard:
+        rows = np.vstack([rows, strange_rows(rows)])
     small = bundle.inputs <= MOST_COVARIANCE_INPUTS
     found = visit(
         bundle,
@@ -92,7 +95,7 @@ def verify_device(bundle: Bundle, method: Method, device: Device, rows: Float32)
     if not method.traits.uncertain and bundle.network.precision == "float32":
         checks.append(_check_source_model(bundle, device))
     if (selftest_passed := device.selftest()) is not None:
-        checks.append(Check("self-test", failure=None if selftest_passed else "the header's own self-test failed"))
+        checks.append(Check("self-test", failure=None if selftest_passed else "the self-test failed"))
 
     if device.coverage >= Coverage.WITH_LINEARIZE:
         checks += _check_linearize("linearize", bundle, method, device, rows[:LINEARIZED_ROWS], None)
@@ -111,7 +114,7 @@ def _check_predict(bundle: Bundle, method: Method, device: Device, rows: Float32
     expected = reference.expected(bundle, rows, method)
     yield compare("mean", mean, expected.mean, expected.mean_tolerance)
     yield compare("std", deviations(variance), deviations(expected.variance), expected.std_tolerance)
-    yield compare_status("status", status, expected, bundle, method)
+    yield compare_status("status", status, expected)
 
 
 def _check_bad_input(device: Device, x: Float32) -> Check:
@@ -138,7 +141,7 @@ def _check_linearize(
     yield compare(f"{name} mean", mean, expected.mean, expected.mean_tolerance)
     yield compare(f"{name} covariance", covariance, expected.covariance, covariance_tolerance)
     yield compare(f"{name} Jacobian", jacobian, expected.jacobian, jacobian_tolerance)
-    yield compare_status(f"{name} status", status, expected, bundle, method)
+    yield compare_status(f"{name} status", status, expected)
 
 
 def _trial_covariance(bundle: Bundle) -> Float32:

@@ -14,6 +14,7 @@ from edgemp.compiler.numba.kernels import Kernels
 from edgemp.compiler.numba.teamwork import SharedBatch
 from edgemp.errors import EdgempError
 from edgemp.methods import DEFAULT_METHOD, DEFAULT_SAMPLES, Method
+from edgemp.predictor.monitor import Monitor
 from edgemp.predictor.sensor_noise import checked_noise
 from edgemp.predictor.team import Team
 from edgemp.reference.masks import warn_of_idle_dropout
@@ -93,6 +94,10 @@ class Predictor:
     def new_workspace(self) -> Float32:
         """Scratch memory for the kernels. Calls that run at the same time need one each."""
         return self._kernels.new_workspace()
+
+    def monitor(self) -> Monitor:
+        """A fresh monitor, which compares this predictor's results with what was then measured."""
+        return Monitor(self._bundle, self._method.name)
 
     def predict_into(self, x: Float32, mean: Float32, variance: Float32) -> int:
         """The control-loop call: contiguous float32 vectors, and no allocation. Check the status that it returns."""

@@ -13,6 +13,7 @@ from edgemp.graph.network import Network
 from edgemp.graph.structure import InputCases, SoftmaxHead
 from edgemp.methods import Method, Traits
 from edgemp.reference.correction import corrected
+from edgemp.reference.guard import familiarity
 from edgemp.reference.monte_carlo import cholesky, monte_carlo
 from edgemp.reference.sweeps import Moments, Sweep
 from edgemp.reference.tolerance import rounding_room, shares_for
@@ -28,6 +29,8 @@ class Expected:
     covariance: Float64
     jacobian: Float64
     status: NDArray[np.int64]
+    borderline: NDArray[np.int64]
+    """The bits of the status that rounding may flip."""
     mean_tolerance: Float64
     std_tolerance: Float64
 
@@ -54,25 +57,38 @@ def _expected(bundle: Bundle, x: Float64, method: Method, noise: Float64) -> Exp
     calibration = None if plain else bundle.calibration
     mean, covariance, jacobian = _moments(bundle, network, method, x, noise)
     status, room = np.zeros(len(x), np.int64), rounding_room(network, x, np.broadcast_to(np.diag(noise), x.shape))
-    raw_std, std_room = np.sqrt(np.diagonal(covariance, axis1=1, axis2=2)), room
+    raw_std, std_room, borderline = np.sqrt(np.diagonal(covariance, axis1=1, axis2=2)), room, np.zeros_like(status)
+    if bundle.input_range and (calibration or bundle.guard):
+        status[((x < bundle.input_range[0]) | (x > bundle.input_range[1])).any(1)] |= Status.INPUT_OUT_OF_RANGE
+    if bundle.guard:
+        frozen = np.zeros_like(x) + (0 if plain or bundle.input_variance is None else bundle.input_variance)
+        trunk = structure.dropout_after_activations(structure.split_softmax(network)[0])
+        seen = familiarity(bundle.guard, trunk, method.traits, x, frozen)
+        status[seen.unfamiliar] |= Status.UNFAMILIAR
+        borderline[seen.borderline] |= Status.UNFAMILIAR
     if calibration:
+        fit = calibration.fit_for(method.name)
         quiet = _moments(bundle, network, method, x, 0 * noise).covariance if noise.any() else covariance
         linear = jacobian @ noise @ jacobian.swapaxes(1, 2)
         sensors = linear + np.maximum(covariance - quiet - linear, 0) * np.eye(bundle.outputs)
         covariance = _calibrated(calibration, method, mean, quiet) + sensors
-        std_room = room * np.maximum(1, np.sqrt(calibration.fit_for(method.name).variance_scale))
+        std_room = room * np.maximum(1, np.sqrt(fit.variance_scale))
+        if fit.distance_scale is not None:
+            covariance += seen.hidden_distance[:, None, None] * np.diag(fit.distance_scale)
+            std_room += np.outer(seen.room, np.sqrt(fit.distance_scale))
     variance = np.diagonal(covariance, axis1=1, axis2=2)
     shares = shares_for(network)
     tolerances = room + shares.mean * raw_std, std_room + shares.std * np.sqrt(variance)
     if calibration:
-        status[((x < calibration.input_low) | (x > calibration.input_high)).any(1)] |= Status.INPUT_OUT_OF_RANGE
-        status[(variance > calibration.fit_for(method.name).variance_limit).any(1)] |= Status.VARIANCE_HIGH
+        excess = np.sqrt(variance) - np.sqrt(fit.variance_limit, dtype=np.float64)
+        status[(excess > 0).any(1)] |= Status.VARIANCE_HIGH
+        borderline[(np.abs(excess) <= tolerances[1]).any(1)] |= Status.VARIANCE_HIGH
     elif not (plain or network.every(Dropout) or noise.any()):
-        status[:] = Status.NO_UNCERTAINTY
+        status |= Status.NO_UNCERTAINTY
     failed = ~np.isfinite(np.hstack([x, mean, variance]).astype(np.float32)).all(1)
     status[failed], mean[failed], jacobian[failed] = Status.NOT_FINITE, np.nan, np.nan
     covariance[status & (Status.NOT_FINITE | Status.NO_UNCERTAINTY) != 0] = np.diag(np.full(bundle.outputs, np.inf))
-    return Expected(mean, covariance, jacobian, status, *map(np.nan_to_num, tolerances))
+    return Expected(mean, covariance, jacobian, status, borderline, *map(np.nan_to_num, tolerances))
 
 
 def _moments(bundle: Bundle, network: Network, method: Method, x: Float64, noise: Float64) -> Moments:

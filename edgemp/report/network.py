@@ -11,6 +11,7 @@ from edgemp.bundle import Bundle
 from edgemp.graph.description import description
 from edgemp.graph.layers import Dense, Dropout, Node
 from edgemp.graph.network import Network
+from edgemp.report.warnings import calibration_sentence, guard_sentence
 
 
 def bundle_summary(bundle: Bundle) -> Text:
@@ -38,8 +39,10 @@ def bundle_details(bundle: Bundle, is_saved: bool) -> RenderableType:
         lines.append(f"Sensor noise, as variances: {', '.join(f'{value:g}' for value in bundle.input_variance)}")
     if bundle.refinement is not None:
         lines.append(f"Refined: {', '.join(bundle.refinement.corrections) or 'no method needed a correction'}")
+    if bundle.guard is not None:
+        lines.append(guard_sentence(bundle.guard))
     if bundle.calibration is not None:
-        lines.append(f"Calibrated for {100 * bundle.calibration.coverage:g}% coverage")
+        lines.append(calibration_sentence(bundle.calibration))
     if is_saved:
         lines.append(f"SHA-256: {bundle.sha256}")
     return Group(_layer_table(bundle.network), bundle_summary(bundle), _text(lines))

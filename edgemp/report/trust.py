@@ -10,6 +10,7 @@ from rich.text import Text
 
 from edgemp.bundle import Bundle
 from edgemp.methods import DEFAULT_METHOD, DEFAULT_SAMPLES, METHODS
+from edgemp.report.warnings import calibration_sentence
 from edgemp.trust import AuditReport
 from edgemp.trust.agreement import MEDIAN_TOLERANCE, MethodScore
 from edgemp.trust.coverage import Accuracy
@@ -127,9 +128,17 @@ def calibration_summary(bundle: Bundle) -> RenderableType:
     calibration, outputs = bundle.calibration, Outputs.of(bundle)
     assert calibration is not None and calibration.held_out is not None
     fit, held_out = calibration.fits[DEFAULT_METHOD], calibration.held_out
-    per_output = (fit.variance_scale, fit.noise_variance, fit.conformal_factor, fit.variance_limit)
+    columns = {
+        "Variance scale": fit.variance_scale,
+        "Noise variance": fit.noise_variance,
+        "Distance scale": fit.distance_scale,
+        "Conformal factor": fit.conformal_factor,
+        "Variance limit": fit.variance_limit,
+    }
+    per_output = {title: values for title, values in columns.items() if values is not None}
     fitted = [
-        [outputs.label(output), *(f"{values[output]:.3g}" for values in per_output)] for output in outputs.predicted
+        [outputs.label(output), *(f"{values[output]:.3g}" for values in per_output.values())]
+        for output in outputs.predicted
     ]
     scored = [
         [label, stage, *_accuracy(Accuracy(**held_out[stage][position]))]
@@ -138,7 +147,8 @@ def calibration_summary(bundle: Bundle) -> RenderableType:
     ]
     return Group(
         Text(f"Fitted for {DEFAULT_METHOD} (each method has its own fit):"),
-        as_table(Cells(["Output", "Variance scale", "Noise variance", "Conformal factor", "Variance limit"], fitted)),
+        as_table(Cells(["Output", *per_output], fitted)),
+        Text(f"{calibration_sentence(calibration)}."),
         Text(f"On {held_out['rows']:,} held-out rows, with {_percent(calibration.coverage)} intervals:"),
         as_table(Cells(["Output", "", *_ACCURACY], scored)),
     )

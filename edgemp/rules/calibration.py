@@ -1,7 +1,6 @@
-"""Make a spread predictive, and guard the range that the calibration saw."""
+"""Make a spread predictive."""
 
 from edgemp.rules.language import Const, In, Out
-from edgemp.status import Status
 
 
 def separate_sensors(outputs: int, full: Const[bool], quiet: In, spread: Out, sensors: Out) -> None:
@@ -33,15 +32,6 @@ def add_variance_head(head: In, variance: Out) -> None:
         variance[0] += head[0]
 
 
-def guard_inputs(status: int, width: int, low: In, high: In, x: In) -> int:
-    for i in range(width):
-        if x[i] < low[i] or x[i] > high[i]:
-            status |= Status.INPUT_OUT_OF_RANGE
-    return status
-
-
-def guard_variances(status: int, outputs: int, limits: In, step: int, spread: In) -> int:
+def add_distance(outputs: int, scales: In, distance: In, step: int, spread: Out) -> None:
     for i in range(outputs):
-        if spread[i * step] > limits[i]:
-            status |= Status.VARIANCE_HIGH
-    return status
+        spread[i * step] += scales[i] * distance[0]

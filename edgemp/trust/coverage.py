@@ -45,6 +45,10 @@ class Residuals:
     def z_scores(self) -> Float64:
         return np.abs(self.errors) / self.std
 
+    @property
+    def nll(self) -> Float64:
+        return np.asarray(np.mean(self.z_scores**2 / 2 + np.log(self.std * math.sqrt(2 * math.pi)), axis=0))
+
     def covered(self, factor: float | Float32 | Float64) -> Float64:
         share: Float64 = np.mean(self.z_scores <= factor, axis=0)
         return share
@@ -53,8 +57,7 @@ class Residuals:
         gaussian = np.full(self.truth.shape[1], gaussian_factor(coverage))
         factor = gaussian if conformal_factor is None else conformal_factor
         rmse = np.sqrt(np.mean(self.errors**2, axis=0))
-        nll = np.mean(self.z_scores**2 / 2 + np.log(self.std * math.sqrt(2 * math.pi)), axis=0)
-        table = np.column_stack([rmse, nll, self.covered(factor), factor, self.covered(gaussian)])
+        table = np.column_stack([rmse, self.nll, self.covered(factor), factor, self.covered(gaussian)])
         return [Accuracy(*row) for row in table.tolist()]
 
     def conformal_factor(self, coverage: float) -> Float64:

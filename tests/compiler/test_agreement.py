@@ -9,7 +9,7 @@ import edgemp
 from edgemp import reference
 from edgemp.compiler import instruction_sets
 from edgemp.methods import METHODS, Method
-from tests.networks import calibrated, every_layer, mlp, random_graph, refined
+from tests.networks import calibrated, every_layer, guarded, mlp, random_graph, refined
 
 PORTABLE_SETS = ["scalar", "helium", "neon", "vector128"]
 
@@ -55,8 +55,10 @@ def test_random_graphs(seed, build_header):
         bundle = replace(bundle, input_variance=np.linspace(0.01, 0.02, bundle.inputs))
     if seed % 5 < 3:
         bundle = refined(bundle)
+    if seed % 3 != 1:
+        bundle = guarded(bundle)
     if seed % 3 == 2:
-        bundle = calibrated(bundle, variance_heads=[(0, bundle.outputs - 1)])
+        bundle = calibrated(bundle, variance_heads=[(0, bundle.outputs - 1)], monitor_limit=2.5)
     sets = [*PORTABLE_SETS, instruction_sets.host_instruction_set().name]
     assert_all_agree(bundle, method, build_header(bundle, method, sets[seed % 5]))
 

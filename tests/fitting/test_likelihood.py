@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import optimize, stats
 
-from edgemp.fitting.likelihood import fit_scale_and_noise
+from edgemp.fitting.likelihood import fit_variance
 from edgemp.trust.coverage import Residuals, fewest_conformal_rows
 from edgemp.trust.moments import Predictions
 
@@ -26,18 +26,18 @@ def test_the_fit_finds_scipys_maximum_likelihood(scale, noise, known):
         ).sum()
 
     best = np.exp(optimize.minimize(nll, [0, 0], method="Nelder-Mead").x)
-    np.testing.assert_allclose(np.ravel(fit_scale_and_noise(errors, dropout, fixed, TINY, None)), best, rtol=0.02)
+    np.testing.assert_allclose(np.ravel(fit_variance(errors, dropout, fixed, TINY, None)[:2]), best, rtol=0.02)
 
 
 @pytest.mark.parametrize("unit", [1e-6, 1e6])
 def test_the_fit_does_not_depend_on_the_unit(unit):
-    scale, noise = fit_scale_and_noise(*problem(2, 0.5), TINY, None)
-    np.testing.assert_allclose(fit_scale_and_noise(*problem(2, 0.5, unit=unit), TINY, None), [scale, noise * unit**2])
+    scale, noise, _ = fit_variance(*problem(2, 0.5), TINY, None)
+    np.testing.assert_allclose(fit_variance(*problem(2, 0.5, unit=unit), TINY, None)[:2], [scale, noise * unit**2])
 
 
 def test_neither_term_is_fitted_away():
-    scale, _ = fit_scale_and_noise(*problem(0, 1), TINY, None)
-    _, noise = fit_scale_and_noise(*problem(1, 0), TINY, None)
+    scale, _, _ = fit_variance(*problem(0, 1), TINY, None)
+    _, noise, _ = fit_variance(*problem(1, 0), TINY, None)
     assert 0.04 < scale[0] < 0.1
     assert 5e-5 < noise[0] < 0.01
 

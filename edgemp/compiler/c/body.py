@@ -7,6 +7,7 @@ from edgemp.compiler.instruction_sets import InstructionSet
 from edgemp.compiler.language import ir
 from edgemp.compiler.plan import memory
 from edgemp.compiler.plan.entries import Planner
+from edgemp.compiler.plan.monitor import monitor
 from edgemp.methods import Method
 from edgemp.rules import dense
 
@@ -15,7 +16,8 @@ class Body:
     def __init__(self, bundle: Bundle, method: Method, isa: InstructionSet, prefix: str, fixed_layout: bool) -> None:
         planner = Planner(bundle, method, isa, fixed_layout=fixed_layout)
         predict, linearize, block = planner.predict(), planner.linearize(), planner.predict_block()
-        self._entries = [predict, linearize, *filter(None, [block])]
+        watch = monitor(planner.builder, bundle, method.name)
+        self._entries = [predict, linearize, *filter(None, [block, watch])]
         self.isa, self.block_rows = isa, isa.batch_rows if block else 0
         self.predict_tables, self.tables = _tables([predict]), _tables(self._entries)
         self.functions, self.used = self.printed(prefix)

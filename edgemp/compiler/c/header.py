@@ -16,6 +16,7 @@ from edgemp.compiler.c.weights import Block, Table
 from edgemp.compiler.instruction_sets import INSTRUCTION_SETS, InstructionSet
 from edgemp.graph.layers import Activation, Dropout, Node
 from edgemp.methods import Method
+from edgemp.reference import monitor
 from edgemp.status import Status
 from edgemp.support import templates
 
@@ -104,6 +105,8 @@ class Header:
             statuses=list(Status),
             conformal_factors=None if factors is None else ", ".join(map(float_literal, factors.tolist())),
             test_rows=TEST_ROWS,
+            monitored=bundle.monitor_limit(self.method.name) is not None,
+            trial=monitor,
         )
 
 

@@ -61,11 +61,14 @@ class CPrinter:
         prefix, read = self._prefix, set(function.expressions())
         parameters = [*map(self._declaration, function.parameters), f"{prefix}_workspace *work"]
         offsets = [f"{buffer.name} = {offset}" for buffer, offset in function.offsets.items()]
-        lines = [
+        places = [
             "enum { /* where each vector starts in the workspace */",
             *_indented([f"{offset}," for offset in offsets[:-1]] + offsets[-1:]),
             "};",
             f"float *const w = {prefix}_scratch(work);",
+        ]
+        lines = [
+            *(places if offsets else ["(void)work;"]),
             *(f"(void){parameter.name};" for parameter in function.parameters if parameter not in read),
             *self._block(function.body),
             f"return {self._expression(function.results[0])};",

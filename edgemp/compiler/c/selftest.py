@@ -6,13 +6,16 @@ from edgemp import reference
 from edgemp.bundle import Bundle
 from edgemp.compiler.c.weights import Table
 from edgemp.methods import Method
-from edgemp.status import Status
+from edgemp.reference.guard import strange_rows
+from edgemp.reference.monitor import trial_alarms
 
 TEST_ROWS = 4
 
 
 def selftest_tables(bundle: Bundle, method: Method) -> list[Table]:
     rows = np.resize(bundle.test_inputs, (TEST_ROWS, bundle.inputs))  # a bundle with fewer repeats them
+    if bundle.guard:
+        rows[-1] = strange_rows(bundle.test_inputs)[-1]
     expected = reference.expected(bundle, rows, method)
     std, largest = np.sqrt(expected.variance), np.finfo(np.float32).max
     bounds = [
@@ -21,8 +24,10 @@ def selftest_tables(bundle: Bundle, method: Method) -> list[Table]:
         np.maximum(std - expected.std_tolerance, 0) ** 2,
         (std + expected.std_tolerance) ** 2,
     ]
+    limit = bundle.monitor_limit(method.name)
     return [
         Table.of("test_inputs", rows),
         Table.of("test_bounds", np.nan_to_num(np.stack(bounds, -1)).clip(-largest, largest).astype(np.float32)),
-        Table.of("test_statuses", (expected.status & (Status.NOT_FINITE | Status.NO_UNCERTAINTY)).astype(np.uint8)),
+        Table.of("test_statuses", np.stack([expected.status, expected.borderline], -1).astype(np.uint8)),
+        *([Table.of("test_alarms", np.array([trial_alarms(limit)], np.uint8))] if limit else []),
     ]

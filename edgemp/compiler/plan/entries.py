@@ -9,7 +9,7 @@ from edgemp.bundle import Bundle
 from edgemp.compiler.instruction_sets import InstructionSet
 from edgemp.compiler.language import ir
 from edgemp.compiler.language.ir import Type
-from edgemp.compiler.plan import moments, monte_carlo
+from edgemp.compiler.plan import guard, moments, monte_carlo
 from edgemp.compiler.plan.builder import PlanBuilder, callers_array
 from edgemp.compiler.plan.correction import Corrector
 from edgemp.compiler.plan.lower import STATUS
@@ -20,8 +20,15 @@ from edgemp.compiler.plan.sweeps import Sweep
 from edgemp.graph import structure
 from edgemp.graph.fold import fold_scalings
 from edgemp.graph.layers import Dropout
+from edgemp.graph.network import Network
 from edgemp.methods import Method, Traits
 from edgemp.rules import boundary, calibration
+from edgemp.rules.guard import guard_inputs, guard_variances
+
+
+def swept_network(network: Network, uncertain: bool) -> tuple[Network, list[structure.SoftmaxHead]]:
+    logits, heads = structure.split_softmax(network if uncertain else structure.without_dropout(network))
+    return fold_scalings(structure.dropout_after_activations(logits)), heads
 
 
 class Planner:
@@ -33,11 +40,9 @@ class Planner:
         self._uncertain = method.traits.uncertain
         self._calibration = bundle.calibration if self._uncertain else None
         self._frozen_noise = bundle.input_variance if self._uncertain else None
-        network, self._heads = structure.split_softmax(bundle.network)
-        if not self._uncertain:
-            network = structure.without_dropout(network)
-        self._network = fold_scalings(structure.dropout_after_activations(network))
-        self._has_dropout = bool(network.every(Dropout))
+        self._guard, self._input_range = bundle.guard, bundle.input_range if bundle.guard or self._calibration else None
+        self._network, self._heads = swept_network(bundle.network, self._uncertain)
+        self._has_dropout = bool(self._network.every(Dropout))
         for node in self._network.nodes:
             self.builder.label(node)
         self._corrector = Corrector.of(self.builder, bundle, method, self._network)
@@ -81,15 +86,17 @@ class Planner:
         ):
             return None
         x, mean, variance = self._vectors(builder.instruction_set.batch_rows)
-        sweep = Sweep(builder, {network.input: Signal(self._read_inputs(x))})
+        inputs = self._read_inputs(x)
+        sweep = Sweep(builder, {network.input: Signal(inputs)})
         sweep.forward(network.nodes)
         result = sweep.signals[network.output]
         variances = result.variance or builder.zeros("variances", self._outputs, x.rows)
         if self._corrector:
             variances = self._corrector.corrected_rows(sweep, variances)
+        distance = self._distance(Request(inputs), sweep.signals[structure.hidden_layer(network)].mean)
         with builder.repeat("row", x.rows) as row:
             estimate = Estimate(result.mean.row(row), Spread(variances.row(row), self._outputs, full=False))
-            self._calibrate(estimate)
+            self._calibrate(estimate, distance and distance.row(row))
             self._deliver(estimate, mean.row(row), variance.row(row))
         return builder.entry_point("predict_block", [x, mean, variance])
 
@@ -101,10 +108,9 @@ class Planner:
         builder, inputs = self.builder, self.builder.buffer("inputs", x.width, x.rows)
         with builder.repeat("row", x.rows) as row:
             builder.check(boundary.read_inputs, x.width, inputs.stride, x.row(row), inputs.row(row))
-            if self._calibration:
-                low = builder.constant("input_low", self._calibration.input_low)
-                high = builder.constant("input_high", self._calibration.input_high)
-                builder.check(calibration.guard_inputs, x.width, low, high, x.row(row))
+            if self._input_range:
+                low, high = map(builder.constant, ("input_low", "input_high"), self._input_range)
+                builder.check(guard_inputs, x.width, low, high, x.row(row))
         return inputs
 
     def _sensor_variance(self) -> Place | None:
@@ -127,10 +133,10 @@ class Planner:
         if self._uncertain and not (self._has_dropout or self._calibration):
             self.builder.check(boundary.require_noise, self._inputs, request.noise.variance if request.noise else None)
         if self._calibration and request.noise:
-            estimate = self._calibrated_with_noise(request, request.noise)
+            estimate, sensors = self._apart_from_sensors(request, request.noise)
         else:
-            estimate = self._estimate(request)
-            self._calibrate(estimate)
+            estimate, sensors = self._estimate(request), None
+        self._calibrate(estimate, self._distance(request, estimate.hidden), sensors)
         self._deliver(estimate, mean, spread)
         return estimate
 
@@ -147,7 +153,7 @@ class Planner:
             swept = moments.estimate(builder, network, heads, Traits(), replace(request, jacobian_if=None))
         return replace(estimate, jacobian=swept.jacobian)
 
-    def _calibrated_with_noise(self, request: Request, noise: SensorNoise) -> Estimate:
+    def _apart_from_sensors(self, request: Request, noise: SensorNoise) -> tuple[Estimate, Place]:
         """Only dropout's share is scaled, so a second estimate, without the noise, tells the two apart."""
         builder, outputs, full = self.builder, self._outputs, request.full
         estimate = self._estimate(replace(request, jacobian=True, jacobian_if=None))
@@ -159,17 +165,27 @@ class Planner:
             builder.call(
                 calibration.separate_sensors, outputs, full, quiet.values, estimate.spread.values, sensors.values
             )
-        self._calibrate(estimate, sensors.values)
-        return estimate
+        return estimate, sensors.values
 
-    def _calibrate(self, estimate: Estimate, sensors: Place | None = None) -> None:
+    def _distance(self, request: Request, swept: Place | None) -> Place | None:
+        """Check both of the guard's distances, and return the hidden one."""
+        if self._guard is None:
+            return None
+        hidden = guard.hidden_vector(self.builder, self._network, request, self._sensor_variance(), swept)
+        guard.check_distance(self.builder, "inputs", self._guard.inputs, request.x)
+        return guard.check_distance(self.builder, "hidden", self._guard.hidden_for(self._method.traits), hidden)
+
+    def _calibrate(self, estimate: Estimate, distance: Place | None, sensors: Place | None = None) -> None:
         if self._calibration is None:
             return
         builder, fit, spread = self.builder, self._calibration.fit_for(self._method.name), estimate.spread
         scales = builder.constant("std_scale", np.sqrt(fit.variance_scale))
         noise = builder.constant("noise_variance", fit.noise_variance)
         builder.call(calibration.calibrate, spread.outputs, spread.full, scales, noise, sensors, spread.values)
+        if distance and fit.distance_scale is not None:
+            growth = builder.constant("distance_scale", fit.distance_scale)
+            builder.call(calibration.add_distance, spread.outputs, growth, distance, spread.step, spread.values)
         for output, head in self._calibration.variance_heads:
             builder.call(calibration.add_variance_head, estimate.mean + head, spread.values + output * spread.step)
         limits = builder.constant("variance_limit", fit.variance_limit)
-        builder.check(calibration.guard_variances, spread.outputs, limits, spread.step, spread.values)
+        builder.check(guard_variances, spread.outputs, limits, spread.step, spread.values)

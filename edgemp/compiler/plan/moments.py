@@ -37,7 +37,7 @@ def estimate(
         )
 
     result = corrector.corrected(raw, inner) if corrector else raw(inner)
-    return through_softmax(builder, heads, request, result, noisy) if heads else result
+    return replace(through_softmax(builder, heads, request, result, noisy), hidden=result.hidden) if heads else result
 
 
 def diagonal_is_exact(network: Network, noisy_inputs: bool) -> bool:
@@ -69,19 +69,20 @@ def _sweep(
     sweep = Sweep(builder, {network.input: Signal(request.x, variance)}, blocks, masks)
     sweep.forward(network.nodes)
     output = sweep.signals[network.output]
+    hidden = None if blocks or masks else sweep.signals[structure.hidden_layer(network)].mean
     spread = Spread.zeros(builder, outputs, request.full)
     if corrects:
         jacobian = sweep.backward(network, partial(spread.gather, builder), curved=traits.skewed)
         if noise and jacobian:
             noise.add_to(builder, jacobian, spread)
-        return Estimate(output.mean, spread, jacobian, sweep)
+        return Estimate(output.mean, spread, jacobian, sweep, hidden)
     with builder.when_given(request.jacobian_if):
         jacobian = sweep.backward(network, lambda *_: None)
     if output.variance and not request.full:
         spread = replace(spread, values=output.variance)
     elif output.variance:
         builder.call(vectors.copy, outputs, 1, output.variance, 1, spread.values, spread.step)
-    return Estimate(output.mean, spread, jacobian, sweep)
+    return Estimate(output.mean, spread, jacobian, sweep, hidden)
 
 
 def _enumerate(builder: PlanBuilder, network: Network, traits: Traits, cases: InputCases, request: Request) -> Estimate:

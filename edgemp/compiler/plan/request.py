@@ -102,3 +102,5 @@ class Estimate:
     """Padded rows, one for each output."""
     sweep: Sweep | None = None
     """If it came from a single one."""
+    hidden: Place | None = None
+    """The guard's hidden layer, if a plain forward sweep has passed it."""

@@ -1,0 +1,60 @@
+"""The guard's distances."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from edgemp.bundle.guard import FARTHEST, Distance, Guard
+from edgemp.graph import structure
+from edgemp.graph.network import Network
+from edgemp.methods import Traits
+from edgemp.reference.sweeps import Sweep
+from edgemp.reference.tolerance import shares_for
+from edgemp.support.arrays import Float32, Float64
+
+_OPERAND = 1e-4  # of the largest scaled unit
+
+
+class Familiarity(NamedTuple):
+    unfamiliar: NDArray[np.bool_]
+    borderline: NDArray[np.bool_]
+    hidden_distance: Float64
+    room: Float64
+    """For float32, in the square root of that distance."""
+
+
+def distance(table: Distance, vectors: ArrayLike) -> Float64:
+    projected = _scaled(table, vectors) @ _projection(table).swapaxes(1, 2) + table.shift[:, None]
+    nearest: Float64 = np.fmin((projected**2).sum(-1).min(0), FARTHEST)
+    return nearest
+
+
+def familiarity(guard: Guard, trunk: Network, traits: Traits, x: Float64, frozen_noise: Float64) -> Familiarity:
+    sweep, layer = Sweep(trunk, Traits(), x, frozen_noise, {}), structure.hidden_layer(trunk)
+    z, table, shares = sweep.means[layer], guard.hidden_for(traits), shares_for(trunk)
+    errors = shares.nudge * np.abs(z) + shares.mean * np.sqrt(sweep.variances[layer])
+    rooms = np.stack([_room(guard.inputs, x, 0 * x), _room(table, z, errors)])
+    hidden = distance(table, z)
+    excess = np.sqrt([distance(guard.inputs, x), hidden]) - np.sqrt([[guard.inputs.limit], [table.limit]])
+    surely, unfamiliar, perhaps = (excess > np.stack([rooms, 0 * rooms, -rooms])).any(1).reshape(3, -1)
+    return Familiarity(unfamiliar, perhaps & ~surely, hidden, rooms[1])
+
+
+def strange_rows(rows: Float32) -> Float32:
+    """As many, with each column shuffled and then stretched more and more, so that a check sees the guard fire."""
+    centre, mixed = rows.mean(0), np.random.default_rng(0).permuted(rows, axis=0)
+    return np.asarray(centre + np.linspace(1, 3, len(rows))[:, None] * (mixed - centre), np.float32)
+
+
+def _scaled(table: Distance, vectors: ArrayLike) -> Float64:
+    return (np.asarray(vectors, np.float64) - table.centre) * table.scale
+
+
+def _projection(table: Distance) -> Float64:
+    return table.projection.astype(np.float64) * (1 if table.steps is None else table.steps[..., None])
+
+
+def _room(table: Distance, z: Float64, errors: Float64) -> Float64:
+    errors = errors * table.scale + _OPERAND * np.abs(_scaled(table, z)).max(1, keepdims=True, initial=1)
+    return np.asarray(np.sqrt(errors**2 @ (_projection(table) ** 2).sum(1).max(0)))

@@ -1,0 +1,46 @@
+"""Warn of inputs and variances unlike those that a step saw."""
+
+from edgemp.rules.language import Const, In, Lanes, Out, is_finite
+from edgemp.status import Status
+
+
+def guard_inputs(status: int, width: int, low: In, high: In, x: In) -> int:
+    for i in range(width):
+        if x[i] < low[i] or x[i] > high[i]:
+            status |= Status.INPUT_OUT_OF_RANGE
+    return status
+
+
+def guard_variances(status: int, outputs: int, limits: In, step: int, spread: In) -> int:
+    for i in range(outputs):
+        if spread[i * step] > limits[i]:
+            status |= Status.VARIANCE_HIGH
+    return status
+
+
+def standardise(z: Lanes, centre: Lanes, scale: Lanes) -> Lanes:
+    return (z - centre) * scale
+
+
+def guard_distance(
+    status: int, clusters: int, rank: int, farthest: Const[float], limit: In, projected: In, distance: Out
+) -> int:
+    nearest = float(farthest)
+    for cluster in range(clusters):
+        squares = 0.0
+        for i in range(rank):
+            squares += projected[cluster * rank + i] * projected[cluster * rank + i]
+        if is_finite(squares) and squares < nearest:
+            nearest = squares
+    distance[0] = nearest
+    if nearest > limit[0]:
+        status |= Status.UNFAMILIAR
+    return status
+
+
+def differs(width: int, values: In, usual: In) -> bool:
+    found = False
+    for i in range(width):
+        if values[i] < usual[i] or values[i] > usual[i]:
+            found = True
+    return found

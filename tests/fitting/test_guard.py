@@ -1,0 +1,139 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy.spatial.distance import mahalanobis
+
+import edgemp
+from edgemp import EdgempError, Status, reference
+from edgemp.fitting.calibrating import split_rows
+from edgemp.fitting.distances import Shape, fit_distance
+from edgemp.methods import Method
+from edgemp.reference.guard import distance
+from tests.networks import mlp
+from tests.trust import bundles
+
+
+def ring(count, seed=0, radius=1.0):
+    """Two inputs on a circle, and a third that is free. The circle's middle lies inside every input's range."""
+    rng = np.random.default_rng(seed)
+    angle = rng.uniform(0, 2 * np.pi, count)
+    circle = radius * np.c_[np.cos(angle), np.sin(angle)] + 0.02 * rng.normal(size=(count, 2))
+    return np.float32(np.c_[circle, rng.uniform(-1, 1, count)])
+
+
+def truth_of(bundle, x, seed=0, growth=0.0):
+    std = 0.05 + growth * np.abs(x[:, :1])
+    return np.random.default_rng(seed).normal(reference.plain(bundle.network, x), std)
+
+
+@pytest.fixture(scope="module")
+def guarded():
+    return edgemp.guard(bundles.healthy(), ring(4000))
+
+
+@pytest.fixture(scope="module")
+def deterministic():
+    return edgemp.guard(mlp((3, 24, 2), rate=0), bundles.rows(3000))
+
+
+@pytest.mark.parametrize("method", ["diagonal", "plain"])
+def test_it_flags_new_combinations_of_familiar_values(guarded, method):
+    predictor = edgemp.compile(guarded, method)
+    assert np.mean(predictor.status(ring(4000, seed=1)) != 0) < 0.005
+    assert np.mean(predictor.status(ring(200, seed=2, radius=0.2)) == Status.UNFAMILIAR) > 0.95
+    assert predictor.status([0, 1, 9]) & Status.INPUT_OUT_OF_RANGE
+    assert predictor.status([0, np.nan, 9]) == Status.NOT_FINITE
+
+
+def test_a_distance_that_overflows_is_unfamiliar(guarded):
+    assert edgemp.compile(guarded, "plain").status([1e30, 0, 0]) == Status.INPUT_OUT_OF_RANGE | Status.UNFAMILIAR
+
+
+def test_it_changes_no_prediction(guarded):
+    x = ring(20)
+    np.testing.assert_array_equal(
+        edgemp.compile(guarded, "diagonal")(x), edgemp.compile(bundles.healthy(), "diagonal")(x)
+    )
+
+
+def test_noise_given_in_a_call_makes_no_input_unfamiliar(guarded):
+    predictor, x = edgemp.compile(guarded, "diagonal"), np.vstack([ring(200, seed=1), ring(50, radius=0.6)])
+    np.testing.assert_array_equal(predictor.status(x, input_variance=4.0), predictor.status(x))
+
+
+def test_one_cluster_of_full_rank_is_mahalanobis_distance():
+    rng = np.random.default_rng(0)
+    z = np.float32(rng.normal(size=(5000, 4)) @ (np.eye(4) + 0.5) * [1, 1e3, 1e-3, 5] + [0, 1e4, 0, 0])
+    table = fit_distance(z, rng.permuted(z, axis=0), z.var(0, dtype=float), Shape(1, 4))
+    inverse = np.linalg.inv(np.cov(z.T))
+    wanted = [mahalanobis(row, z.mean(0, dtype=float), inverse) ** 2 / 4 for row in z[:50]]
+    np.testing.assert_allclose(distance(table, z[:50]), wanted, rtol=0.02)
+
+
+@pytest.mark.parametrize("count", [10, 40, 300])
+def test_few_rows_and_constant_columns_raise_few_alarms(count):
+    x = bundles.rows(count + 2000) * [1, 0, 1] + [0, 101325, 0]
+    bundle = edgemp.guard(bundles.healthy(), x[:count])
+    predictor = edgemp.compile(bundle, "plain")
+    assert np.mean(predictor.status(x[count:]) != 0) < 0.5 / count**0.7
+    assert predictor.status([0, 101326, 0]) & Status.INPUT_OUT_OF_RANGE
+
+
+def test_one_fall_in_the_log_does_not_blind_it():
+    x = ring(4000)
+    x[1000:1030] *= np.float32([3, 3, 1])
+    statuses = edgemp.compile(edgemp.guard(bundles.healthy(), x), "plain").status(ring(200, radius=0.2))
+    assert np.mean(statuses == Status.UNFAMILIAR) > 0.9
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        (ring(9), "at least 10 rows"),
+        (np.r_[ring(20), [[0, np.nan, 0]]], r"inputs\[20, 1\] is nan"),
+        (np.r_[ring(20), [[3e38, -3e38, 3e38]]], r"overflows float32 on inputs\[20\]"),
+        (np.zeros((20, 4)), "rows of 3 values"),
+    ],
+)
+def test_bad_rows_are_refused(rows, message):
+    with pytest.raises(EdgempError, match=message):
+        edgemp.guard(bundles.healthy(), rows)
+
+
+def test_it_is_saved_replaced_and_kept_in_order(guarded, tmp_path):
+    guarded.save(tmp_path / "a.emp")
+    assert edgemp.load(tmp_path / "a.emp").sha256 == guarded.sha256 == edgemp.guard(guarded, ring(4000)).sha256
+    with pytest.raises(EdgempError, match="does not fit"):
+        replace(mlp((3, 24, 2)), guard=guarded.guard)
+
+
+def test_the_variance_of_a_model_without_dropout_grows_away_from_the_data(deterministic):
+    x, fresh = bundles.rows(2000, seed=1), 2.5 * bundles.rows(2000, seed=2)
+    calibrated = edgemp.calibrate(deterministic, x, truth_of(deterministic, x, growth=0.3))
+    assert calibrated.guard is deterministic.guard
+    np.testing.assert_array_equal(calibrated.calibration.input_high, deterministic.guard.input_high)
+    with pytest.raises(EdgempError, match="order of the steps"):
+        edgemp.guard(calibrated, x)
+
+    mean, variance = edgemp.compile(calibrated)(fresh)
+    squares = (truth_of(deterministic, fresh, 1, growth=0.3) - mean) ** 2
+    constant = np.mean((truth_of(deterministic, x, growth=0.3) - reference.plain(deterministic.network, x)) ** 2)
+    assert np.mean(squares <= 1.645**2 * constant) < 0.7 < 0.85 < np.mean(squares <= 1.645**2 * variance)
+
+
+def test_a_distance_term_that_loses_on_held_out_rows_is_dropped(deterministic):
+    x = bundles.rows(1000, seed=1)
+    truth = truth_of(deterministic, x, growth=0.3)
+    held_out = split_rows(len(x))[2]
+    truth[held_out, 0] = truth_of(deterministic, x)[held_out, 0] + 0.3 * (np.abs(x[held_out]).max(1) < 1)
+    scale = edgemp.calibrate(deterministic, x, truth).calibration.fits["skew"].distance_scale
+    assert scale[0] == 0 < scale[1]
+
+
+@pytest.mark.parametrize("precision", ["int8", "float16"])
+def test_a_quantised_bundle_gets_small_tables_that_see_as_much(precision):
+    bundle = edgemp.guard(edgemp.quantize(bundles.healthy(), ring(300), to=precision), ring(4000))
+    assert bundle.guard.inputs.projection.dtype == bundle.guard.hidden.projection.dtype == precision
+    familiar, strange = (reference.expected(bundle, ring(200, 1, radius), Method("plain")) for radius in (1, 0.2))
+    assert np.mean(familiar.status != 0) <= 0.01 and np.mean(strange.status == Status.UNFAMILIAR) > 0.95
