@@ -21,7 +21,22 @@ TORCH_ACTIVATIONS = {
     "softplus": F.softplus,
     "gelu": F.gelu,
     "gelu_tanh": lambda x: F.gelu(x, approximate="tanh"),
+    "mish": F.mish,
+    "sin": torch.sin,
+    "cos": torch.cos,
+    "abs": torch.abs,
+    "square": torch.square,
 }
+_SPELLED_OUT = {
+    "power": torch.pow,
+    "greater": lambda a, b: (a > b).double(),
+    "equal": lambda a, b: (a == b).double(),
+    "where": lambda condition, a, b: torch.where(condition != 0, a, b),
+}
+
+
+def torch_operation(kind):
+    return _SPELLED_OUT.get(kind) or getattr(torch, kind)
 
 
 def double(values):
@@ -41,6 +56,12 @@ def run_in_torch(network, x, drop=lambda node, values: F.dropout(values, node.ra
                 y = drop(node, x)
             case graph.Activation():
                 y = TORCH_ACTIVATIONS[node.kind](x, *node.parameters)
+            case graph.Operation():
+                y = torch_operation(node.kind)(*node.operands([x, *others], list(double(node.constants))))
+            case graph.LayerNorm() if not node.is_standard:
+                x = x - x.mean(-1, keepdim=True) if node.centred else x
+                spread = (x.square().mean(-1, keepdim=True) + node.epsilon).sqrt() + node.margin
+                y = x / spread.clamp(min=node.floor) * double(node.gain) + double(node.shift)
             case graph.LayerNorm():
                 y = F.layer_norm(x, [node.width], double(node.gain), double(node.shift), node.epsilon)
             case graph.Add():
@@ -51,6 +72,8 @@ def run_in_torch(network, x, drop=lambda node, values: F.dropout(values, node.ra
                 y = x[..., node.start : node.stop]
             case graph.Softmax():
                 y = x.log_softmax(-1) if node.log else x.softmax(-1)
+            case _:
+                raise NotImplementedError(node)
         values[node] = y
     return values[network.output]
 
@@ -80,10 +103,10 @@ def exhaustive_moments(network, row):
     return mean, (y - mean).T * weights @ (y - mean), torch.stack(jacobian).numpy()
 
 
-def normal_moments(kind, parameters, mean, std):
-    """An activation's mean, std and mean slope under normal inputs, by the trapezoid rule on a fine grid."""
+def normal_moments(function, mean, std):
+    """A PyTorch function's mean, std and mean slope under normal inputs, by the trapezoid rule on a fine grid."""
     z = np.linspace(-12, 12, 9601)
     weights = np.exp(-(z**2) / 2) / np.exp(-(z**2) / 2).sum()
-    values = TORCH_ACTIVATIONS[kind](double(mean[:, None] + std[:, None] * z), *parameters).numpy()
+    values = function(double(mean[:, None] + std[:, None] * z)).numpy()
     deviations = values - (values @ weights)[:, None]
     return values @ weights, np.sqrt(deviations**2 @ weights), deviations @ (weights * z) / std

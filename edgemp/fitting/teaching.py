@@ -43,7 +43,7 @@ class Sampler:
         def plan(builder: PlanBuilder, x: Place, salt: Place) -> list[Place]:
             request = Request(x, _noise(builder, bundle), salt=salt)
             estimate = monte_carlo.sample(
-                builder, fold_scalings(trunk_of(bundle.network)), [], Method("mc", MASKS), request
+                builder, fold_scalings(trunk_of(bundle.network)), None, Method("mc", MASKS), request
             )
             return [estimate.mean, estimate.spread.values]
 
@@ -69,7 +69,7 @@ class Reader:
 
         def plan(builder: PlanBuilder, x: Place) -> list[Place]:
             request = Request(x, _noise(builder, bundle))
-            estimate = moments.estimate(builder, self.trunk, [], traits, request)
+            estimate = moments.estimate(builder, self.trunk, None, traits, request)
             found = correction.Readings.of(builder, self.trunk, self.sources, request, estimate)
             noises = [feature.noise for feature in found.features if feature.noise]
             return [*(feature.values for feature in found.features), *noises, *found.parts, found.variance]

@@ -11,6 +11,22 @@ from edgemp.support.arrays import Float64
 SENSOR_STREAM = -1
 """Dropout sites have the streams from 0 up, in the network's order."""
 
+FEW_POINTS_UP_TO = 64
+"""The width up to which `normal_points` can afford two pairs for each coordinate."""
+
+
+def _curve_points() -> Float64:
+    """The trapezoid rule, on a grid that widens outwards so that no wave can fall in step with it."""
+    even = np.arange(-7.5, 8) * 0.12
+    z = 4 * np.sinh(even)
+    weights = np.cosh(even) * np.exp(-(z**2) / 2)
+    weights /= weights.sum()
+    return np.column_stack([z / np.sqrt(weights @ z**2), weights])
+
+
+CURVE_POINTS = _curve_points()
+"""Rows of a standard normal value and its weight, at which a formula of one variable is taken."""
+
 
 def stream_key(seed: int, stream: int) -> int:
     """Where a stream's 32-bit counter starts."""
@@ -22,7 +38,7 @@ def normal_points(width: int) -> Float64:
     """At least 64 evenly spread points, in opposite pairs, whose mean is exactly 0 and covariance exactly I."""
     candidates = np.arange(2, 10 * width + 10)
     primes = [n for n in candidates if (n % candidates[: int(n**0.5) - 1]).all()][:width]
-    pairs = max(32, 2 * width)
+    pairs = max(32, 2 * min(width, FEW_POINTS_UP_TO), width)
     uniform = np.outer(np.arange(pairs) + 0.5, np.sqrt(primes)) % 1
     # Each coordinate takes the quantiles of the positive or negative half in the order of a Kronecker sequence.
     ranks = np.abs(uniform - 0.5).argsort(0).argsort(0)

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from edgemp.graph import structure
-from edgemp.graph.layers import Activation, Dropout, Node
+from edgemp.graph.layers import Activation, Dropout, Node, is_curve
 from edgemp.graph.network import Network
+from edgemp.graph.stages import staged
 from edgemp.methods import Traits
 
 _UNBOUNDED_SLOPES = ("exp", "square")
@@ -34,11 +35,11 @@ class Sources:
     def of(cls, trunk: Network, traits: Traits, sensor_noise: bool) -> "Sources":
         """`trunk` is the network as it is swept. `sensor_noise` is that of the bundle, never that of a call."""
         noisy = structure.downstream(trunk, [trunk.input] if sensor_noise else trunk.every(Dropout))
-        sites = [node for node in trunk.nodes if node in noisy and isinstance(node, Activation | Dropout)]
-        curves = [node for node in sites if isinstance(node, Activation)]
+        sites = [node for node in trunk.nodes if node in noisy and (is_curve(node) or isinstance(node, Dropout))]
+        curves = list(filter(is_curve, sites))
         swept = traits.correlated and not (traits.skewed and structure.input_cases(trunk))
         blocks = structure.droq_blocks(trunk, None) if swept else {}
-        unbounded = [node for node in curves if node.kind in _UNBOUNDED_SLOPES]
+        unbounded = [node for node in curves if not isinstance(node, Activation) or node.kind in _UNBOUNDED_SLOPES]
         units = [node for node in sites if node not in blocks and node not in unbounded]
         shares = [node for node in sites if swept and curves and (node not in blocks or node in curves)]
 
@@ -59,4 +60,4 @@ class Sources:
 
 
 def trunk_of(network: Network) -> Network:
-    return structure.dropout_after_activations(structure.split_softmax(network)[0])
+    return staged(network).trunk

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, TypeGuard, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -312,6 +312,10 @@ class Softmax(Node):
 
 Layer = Input | Dense | Scale | Dropout | Activation | LayerNorm | Operation | Formula | Add | Concat | Slice | Softmax
 """Every kind of node. A pass matches on `as_layer(node)` and ends in `assert_never`, so mypy finds a missing kind."""
+
+
+def is_curve(node: Node) -> TypeGuard[Activation | Formula]:
+    return isinstance(node, Activation) or (isinstance(node, Formula) and node.is_curve)
 
 
 def as_layer(node: Node) -> Layer:

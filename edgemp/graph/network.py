@@ -5,19 +5,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from edgemp.errors import EdgempError
-from edgemp.graph.layers import (
-    MAX_NODES,
-    Activation,
-    Concat,
-    Dense,
-    Input,
-    LayerNorm,
-    Node,
-    Operation,
-    RoundedDense,
-    Slice,
-    Softmax,
-)
+from edgemp.graph.layers import MAX_NODES, Concat, Dense, Input, Node, RoundedDense, Slice, Softmax
 
 MAX_OUTPUTS = 1_024
 MAX_PARAMETERS = 25_000_000
@@ -49,14 +37,6 @@ class Network:
     @property
     def heads(self) -> list[tuple[Node, int]]:
         """The parts of the output, and where each starts."""
-        for node in self.nodes:  # whatever compiles or sweeps a network asks for these first
-            if (
-                isinstance(node, Operation)
-                or (isinstance(node, Activation) and node.kind in ("mish", "sin", "cos", "abs", "square"))
-                or (isinstance(node, LayerNorm) and not node.is_standard)
-                or (isinstance(node, Slice) and isinstance(node.source, Softmax))
-            ):
-                raise EdgempError(f"{node!r} cannot be compiled yet.")
         return list(self.output.parts()) if isinstance(self.output, Concat) else [(self.output, 0)]
 
     @property

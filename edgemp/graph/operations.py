@@ -39,6 +39,13 @@ LIMITED = frozenset({"reciprocal", "sqrt", "log", "log1p", "power", "remainder"}
 """Those that some values are outside the domain of."""
 JUMPING = frozenset({"sign", "floor", "round", "remainder", "atan2", "greater", "equal", "where"})
 
+STEEPEST_AT = 1e-24
+"""A root's slope at 0 is taken here instead, so that the length of a vector at rest has a Jacobian."""
+NUDGE = 1e-18
+"""A curve's slope at exactly 0 is taken this far below, where a `sign` or an `abs` in it has made up its mind."""
+RESOLUTION = 2e-4
+"""The share of a curve's size below which a difference of its float32 values says too little of its slope."""
+
 
 def operand_count(kind: str) -> int:
     return FUNCTIONS[kind].__code__.co_argcount

@@ -1,9 +1,10 @@
 """Which outputs end in a function that flattens out, and so loses the variance that reaches it."""
 
+import math
 from typing import NamedTuple
 
 from edgemp.graph import structure
-from edgemp.graph.layers import Activation, Add, Concat, Dropout, Node, Scale, Slice
+from edgemp.graph.layers import Activation, Add, Concat, Dropout, Node, Operation, Scale, Slice
 from edgemp.graph.network import Network
 
 _FLAT = ("clip", "relu")
@@ -46,6 +47,10 @@ def _saturations(node: Node, unit: int, noisy: set[Node]) -> list[Saturation]:
         elif isinstance(node, Activation):
             if node.kind in (("relu",) if dropped else _FLAT + _FLATTENING):
                 chain.append(Saturation(node, unit))
+        elif isinstance(node, Operation) and node.kind in ("maximum", "minimum") and not dropped:
+            # The bound may be a constant of each unit's own, or another value. Only its side matters here.
+            bounds = (0, math.inf) if node.kind == "maximum" else (-math.inf, 0)
+            chain.append(Saturation(Activation(sources=(sources[0],), kind="clip", parameters=bounds), unit))
         elif not isinstance(node, Scale | Add):
             break
         node = sources[0]

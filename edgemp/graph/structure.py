@@ -5,8 +5,22 @@ from dataclasses import dataclass, replace
 from itertools import combinations
 
 import numpy as np
+from typing_extensions import assert_never
 
-from edgemp.graph.layers import Activation, Dense, Dropout, LayerNorm, Node, Scale, Softmax
+from edgemp.graph import layers
+from edgemp.graph.layers import (
+    Activation,
+    Dense,
+    Dropout,
+    Formula,
+    LayerNorm,
+    Node,
+    Scale,
+    Slice,
+    Softmax,
+    as_layer,
+    is_curve,
+)
 from edgemp.graph.network import Network
 from edgemp.support.arrays import Float64
 
@@ -40,15 +54,29 @@ def hidden_layer(trunk: Network) -> Node:
 
 @dataclass(frozen=True)
 class SoftmaxHead:
+    """A softmax among the outputs, or a slice of one."""
+
     start: int
     width: int
     log: bool
 
 
 def split_softmax(network: Network) -> tuple[Network, list[SoftmaxHead]]:
-    """The network that gives logits, and the parts of its output that a softmax then takes."""
-    heads = [SoftmaxHead(start, head.width, head.log) for head, start in network.heads if isinstance(head, Softmax)]
+    """The network that gives logits in place of probabilities, and where they are."""
+    ends = [(part.source if isinstance(part, Slice) else part, start, part.width) for part, start in network.heads]
+    heads = [SoftmaxHead(start, width, end.log) for end, start, width in ends if isinstance(end, Softmax)]
     return network.rewritten(lambda _, node: node.source if isinstance(node, Softmax) else node), heads
+
+
+def bends(node: Node) -> bool:
+    """Whether a layer is other than linear in its sources."""
+    match layer := as_layer(node):
+        case layers.Input() | Dense() | Scale() | Dropout() | layers.Add() | layers.Concat() | Slice():
+            return False
+        case Activation() | Formula() | layers.Operation() | LayerNorm() | Softmax():
+            return True
+        case _:
+            assert_never(layer)
 
 
 def dropout_after_activations(network: Network) -> Network:
@@ -59,7 +87,7 @@ def dropout_after_activations(network: Network) -> Network:
     shared: set[Node] = set()
 
     def move(old: Node, node: Node) -> Node:
-        if isinstance(node, Activation):
+        if is_curve(node):
             scales: list[Scale] = []
             source = node.source
             while isinstance(source, Scale) and source not in shared:
@@ -74,9 +102,9 @@ def dropout_after_activations(network: Network) -> Network:
     return network.rewritten(move)
 
 
-def _swapped(dropout: Dropout, scales: list[Scale], activation: Activation) -> Node:
+def _swapped(dropout: Dropout, scales: list[Scale], activation: Activation | Formula) -> Node:
     """f(mask x / keep) = f(0) + mask (f(x / keep) - f(0)), where f is the scalings and then the activation."""
-    if not scales and activation.kind in ("relu", "leaky_relu"):
+    if not scales and isinstance(activation, Activation) and activation.kind in ("relu", "leaky_relu"):
         return replace(dropout, sources=(replace(activation, sources=dropout.sources),))
 
     def scaled(source: Node, scale: float, shift: Float64) -> Node:
@@ -96,13 +124,13 @@ def _swapped(dropout: Dropout, scales: list[Scale], activation: Activation) -> N
 class DroqBlock:
     dropout: Dropout
     norm: LayerNorm
-    activation: Activation
+    activation: Activation | Formula
 
 
 def droq_blocks(network: Network, enumerated: Node | None) -> dict[Node, DroqBlock]:
     """Each dropout, LayerNorm and activation in a row, under all three of its nodes."""
     blocks: dict[Node, DroqBlock] = {}
-    for activation in network.every(Activation):
+    for activation in filter(is_curve, network.nodes):
         norm = activation.source
         if not isinstance(norm, LayerNorm) or not isinstance(dropout := norm.source, Dropout) or dropout is enumerated:
             continue
@@ -127,7 +155,7 @@ def input_cases(network: Network) -> InputCases | None:
     """A few dropped inputs are far from normal, so `skew` lists them. None where that is needless or impossible."""
     mixed = downstream(network, [node for node in network.nodes if isinstance(node, Dense | LayerNorm)])
     dropout = next((node for node in network.every(Dropout) if node not in mixed), None)
-    if dropout is None or not any(isinstance(node, Activation | LayerNorm) for node in downstream(network, [dropout])):
+    if dropout is None or not any(map(bends, downstream(network, [dropout]))):
         return None
     d, p = dropout.width, dropout.rate
     if d <= _EVERY_MASK_UP_TO:

@@ -224,6 +224,9 @@ def _require_usable(x: Float32, statuses: Statuses) -> None:
             ' Give input_variance or input_covariance, declare dropout when you freeze, or use method="plain".'
         )
     if np.isfinite(x[row]).all():
-        raise EdgempError(f"The prediction for row {row} overflowed float32. Check that row's values and units.")
+        raise EdgempError(
+            f"The prediction for row {row} overflowed float32, or left a function's domain."
+            " Check that row's values and units."
+        )
     column = np.argmin(np.isfinite(x[row]))
     raise EdgempError(f"The input in row {row}, column {column} is not finite in float32: {x[row, column]}. Repair it.")

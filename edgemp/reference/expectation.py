@@ -7,14 +7,16 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from edgemp.bundle import Bundle, Calibration
-from edgemp.graph import draws, structure
+from edgemp.graph import draws, formulas, structure
 from edgemp.graph.layers import Dropout, Node
 from edgemp.graph.network import Network
-from edgemp.graph.structure import InputCases, SoftmaxHead
+from edgemp.graph.stages import staged
+from edgemp.graph.structure import InputCases
 from edgemp.methods import Method, Traits
 from edgemp.reference.correction import corrected
 from edgemp.reference.guard import familiarity
 from edgemp.reference.monte_carlo import cholesky, monte_carlo
+from edgemp.reference.sampling import every_value
 from edgemp.reference.sweeps import Moments, Sweep
 from edgemp.reference.tolerance import rounding_room, shares_for
 from edgemp.status import Status
@@ -92,15 +94,13 @@ def _expected(bundle: Bundle, x: Float64, method: Method, noise: Float64) -> Exp
 
 
 def _moments(bundle: Bundle, network: Network, method: Method, x: Float64, noise: Float64) -> Moments:
-    logits, heads = structure.split_softmax(network)
-    logits = structure.dropout_after_activations(logits)
-    result = corrected(bundle, method, logits, x, noise, partial(_swept, logits, method.traits, x))
-    if heads:
-        result = Moments(
-            *map(np.array, zip(*(_softmax(heads, *row) for row in zip(*result, strict=True)), strict=True))
-        )
+    trunk, tail = staged(network)
+    result = corrected(bundle, method, trunk, x, noise, partial(_swept, trunk, method.traits, x))
+    if tail:
+        result = _through_tail(tail, result)
     if method.traits.sampled:
-        mean, covariance = map(np.array, zip(*(monte_carlo(network, method, row, noise) for row in x), strict=True))
+        whole = formulas.fused(network)
+        mean, covariance = map(np.array, zip(*(monte_carlo(whole, method, row, noise) for row in x), strict=True))
         return Moments(mean, covariance, result.jacobian)
     return Moments(result.mean.copy(), result.covariance, result.jacobian)
 
@@ -128,20 +128,14 @@ def _mixture(cases: InputCases, results: list[Moments]) -> Moments:
     return Moments(mean, covariance + scatter, jacobian)
 
 
-def _softmax(heads: list[SoftmaxHead], mean: Float64, covariance: Float64, jacobian: Float64) -> Moments:
-    """For one row."""
-    points, slopes = mean + draws.normal_points(len(mean)) @ cholesky(covariance), np.eye(len(mean))
-    for head in heads:
-        part = slice(head.start, head.start + head.width)
-        logarithms = points[:, part] - np.logaddexp.reduce(points[:, part], axis=1, keepdims=True)
-        shares = np.exp(logarithms)
-        if head.log:
-            points[:, part], slopes[part, part] = logarithms, np.eye(head.width) - shares.mean(0)
-        else:
-            points[:, part], slopes[part, part] = shares, np.diag(shares.mean(0)) - shares.T @ shares / len(shares)
-    deviations = points - points[0]  # exactly 0 where there is no noise
-    deviations -= deviations.mean(0)
-    return Moments(points.mean(0), deviations.T @ deviations / len(points), slopes @ jacobian)
+def _through_tail(tail: Network, trunk: Moments) -> Moments:
+    factors = np.array([cholesky(covariance) for covariance in trunk.covariance])
+    points = every_value(tail, trunk.mean[:, None] + draws.normal_points(tail.input.width) @ factors)
+    outputs = points[tail.output]
+    deviations = outputs - outputs[:, :1]  # exactly 0 where there is no noise
+    deviations -= deviations.mean(1, keepdims=True)
+    slopes = Sweep(tail, Traits(), trunk.mean, np.zeros_like(trunk.mean), {}, points).moments().jacobian
+    return Moments(outputs.mean(1), deviations.swapaxes(1, 2) @ deviations / outputs.shape[1], slopes @ trunk.jacobian)
 
 
 def _calibrated(calibration: Calibration, method: Method, mean: Float64, covariance: Float64) -> Float64:

@@ -24,6 +24,11 @@ def activation_moments(activation: Activation, m: Float64, v: Float64) -> Activa
     if activation.kind == "exp":  # its mass moves out of the panels' reach
         mean = np.exp(m + v / 2)
         return ActivationMoments(mean, mean, mean, mean**2 * (np.expm1(v) - v))
+    if activation.kind in ("sin", "cos"):  # a wide input puts too many waves in a panel
+        phase = np.exp(1j * m) * (1j if activation.kind == "cos" else 1)
+        mean, slope = np.exp(-v / 2) * phase.imag, np.exp(-v / 2) * phase.real
+        variance = -np.expm1(-v) * (-np.expm1(-v) / 2 + slope**2)
+        return ActivationMoments(mean, slope, -mean, np.maximum(variance - slope**2 * v, 0))
     # Slopes come from differences, which need some width. The nudge makes a unit at exactly 0 count as below it.
     value = activation(m)
     std = np.maximum(np.sqrt(v), 1e-6 * np.maximum(np.abs(m), np.abs(value)) + 1e-100)

@@ -14,15 +14,21 @@ from edgemp.support.arrays import Float64
 
 def plain(network: Network, rows: ArrayLike) -> Float64:
     """Outputs (n, k) for inputs (n, d), with dropout off."""
-    return run(network, rows, lambda _, values: values)
+    return every_value(network, rows)[network.output]
 
 
 def run(network: Network, rows: ArrayLike, drop: Callable[[Dropout, Float64], Float64]) -> Float64:
+    return every_value(network, rows, drop)[network.output]
+
+
+def every_value(
+    network: Network, rows: ArrayLike, drop: Callable[[Dropout, Float64], Float64] = lambda _, values: values
+) -> dict[Node, Float64]:
     values = {network.input: np.asarray(rows, np.float64)}
     for node in network.nodes[1:]:
         sources = [values[source] for source in node.sources]
         values[node] = drop(node, sources[0]) if isinstance(node, Dropout) else apply(node, *sources)
-    return values[network.output]
+    return values
 
 
 def apply(node: Node, x: Float64, *others: Float64) -> Float64:
@@ -36,8 +42,11 @@ def apply(node: Node, x: Float64, *others: Float64) -> Float64:
             return np.asarray(x * layer.scale + layer.shift)
         case layers.Activation():
             return layer(x)
-        case layers.Operation() | layers.Formula():
+        case layers.Operation():
             return layer(x, *others)
+        case layers.Formula():  # one unit outside its domain fails the row, whether or not an output reads it
+            values = layer(x, *others)
+            return np.where(np.isnan(values).any(-1, keepdims=True), np.nan, values)
         case layers.LayerNorm():
             deviations = x - layer.centred * x.mean(-1, keepdims=True)
             spread = np.sqrt((deviations**2).mean(-1, keepdims=True) + layer.epsilon)

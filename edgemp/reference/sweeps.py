@@ -9,13 +9,16 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from typing_extensions import assert_never
 
-from edgemp.graph import structure
-from edgemp.graph.layers import Activation, Add, Concat, Dense, Dropout, LayerNorm, Node, Scale, Slice
+from edgemp.graph import layers, structure
+from edgemp.graph.coupling import coupling
+from edgemp.graph.layers import LayerNorm, Node, as_layer
 from edgemp.graph.network import Network
 from edgemp.graph.structure import DroqBlock
 from edgemp.methods import Traits
-from edgemp.reference.quadrature import activation_moments
+from edgemp.reference.sampling import apply
+from edgemp.reference.unitwise import curve_moments, formula_slopes, pair_moments
 from edgemp.support.arrays import Float64
 
 Back = Callable[[Float64, Float64], tuple[Float64, Float64, Float64 | float]]
@@ -29,14 +32,25 @@ class Moments(NamedTuple):
 
 
 class Sweep:
-    """The forward sweep, with what the backward sweep needs. `masks` fixes some dropouts' factors."""
+    """The forward sweep, with what the backward sweep needs.
 
-    def __init__(self, network: Network, traits: Traits, x: Float64, v: Float64, masks: dict[Node, Float64]) -> None:
-        self._network, self._traits = network, traits
+    `masks` fixes some dropouts' factors. `points` has a tail's values (n, points, width) by node.
+    """
+
+    def __init__(
+        self,
+        network: Network,
+        traits: Traits,
+        x: Float64,
+        v: Float64,
+        masks: dict[Node, Float64],
+        points: dict[Node, Float64] | None = None,
+    ) -> None:
+        self._network, self._traits, self._points = network, traits, points or {}
         self.means, self.variances = {network.input: x}, {network.input: v}
         self.shares: dict[Node, Float64] = {}
         """After `moments`: what each layer's own noise adds to the outputs' variances."""
-        self._steps: list[tuple[Node, tuple[Node, ...], Back]] = []
+        self._steps: dict[Node, tuple[tuple[Node, ...], Back]] = {}
         blocks = structure.droq_blocks(network, next(iter(masks), None)) if traits.correlated else {}
         for node in network.nodes[1:]:
             if node in blocks and node is not blocks[node].activation:
@@ -46,9 +60,9 @@ class Sweep:
             if node in blocks:
                 step = _droq(blocks[node], m, v)
             else:
-                step = _scale(masks[node], m, v) if node in masks else _step(node, m, v)
+                step = _scale(masks[node], m, v) if node in masks else self._step(node, m, v)
             self.means[node], self.variances[node], back = step
-            self._steps.append((node, sources, back))
+            self._steps[node] = sources, back
 
     def moments(self) -> Moments:
         """The covariance leaves out the inputs' own share, except for `diagonal`."""
@@ -57,7 +71,7 @@ class Sweep:
         pending = {node: np.zeros((2, rows, k, node.width)) for node in network.nodes}
         pending[output][0] = np.eye(k)
         covariance = np.zeros((rows, k, k))
-        for node, sources, back in reversed(self._steps):
+        for node, (sources, back) in reversed(self._steps.items()):
             slopes, curvatures = pending.pop(node)
             *before, added = back(slopes, curvatures)
             covariance += added
@@ -72,32 +86,58 @@ class Sweep:
             covariance = self.variances[output][:, None] * np.eye(k)
         return Moments(self.means[output], covariance, pending[network.input][0])
 
+    def _step(self, node: Node, m: Float64, v: Float64) -> Step:
+        """Several sources come side by side."""
+        n = node.width
+        match layer := as_layer(node):
+            case layers.Dense():
+                w = layer.weight.astype(np.float64)
+                return m @ w.T + layer.bias, v @ (w**2).T, lambda a, b: (a @ w, b @ w**2, 0)
+            case layers.Scale():
+                mean, variance, back = _scale(layer.scale.astype(np.float64), m, v)
+                return mean + layer.shift, variance, back
+            case layers.Dropout():
+                return _dropout(layer.rate, m, v)
+            case layers.Activation() | layers.Formula(is_curve=True):
+                e, g, h, r = curve_moments(layer, m, v)
+                return _expansion(e, [g], h, r, v)
+            case layers.Formula():
+                sources, none = np.hsplit(m, len(layer.sources)), np.zeros((len(m), n))
+                return _expansion(apply(layer, *sources), formula_slopes(layer, *sources), none, none, v)
+            case layers.Operation():
+                c = self._covariance(layer)
+                e, slopes, h, r = pair_moments(layer.kind, m[:, :n], m[:, n:], v[:, :n], v[:, n:], c)
+                return _expansion(e, slopes, h, r, v, 2 * slopes[0] * slopes[1] * c)
+            case layers.LayerNorm():
+                return _layer_norm(layer, m, v)
+            case layers.Add():
+                return m[:, :n] + m[:, n:], v[:, :n] + v[:, n:], lambda a, b: (np.tile(a, 2), np.tile(b, 2), 0)
+            case layers.Input() | layers.Concat():
+                return m, v, lambda a, b: (a, b, 0)
+            case layers.Slice():
+                part, margins = slice(layer.start, layer.stop), ((0, 0), (0, 0), (layer.start, m.shape[1] - layer.stop))
+                return m[:, part], v[:, part], lambda a, b: (np.pad(a, margins), np.pad(b, margins), 0)
+            case layers.Softmax():
+                return self._softmax(layer, m, v)
+            case _:
+                assert_never(layer)
 
-def _step(node: Node, m: Float64, v: Float64) -> Step:
-    """Several sources come side by side."""
-    match node:
-        case Dense():
-            w = node.weight.astype(np.float64)
-            return m @ w.T + node.bias, v @ (w**2).T, lambda a, b: (a @ w, b @ w**2, 0)
-        case Scale():
-            mean, variance, back = _scale(node.scale.astype(np.float64), m, v)
-            return mean + node.shift, variance, back
-        case Dropout():
-            return _dropout(node.rate, m, v)
-        case Activation():
-            e, g, h, r = activation_moments(node, m, v)
-            return e, g**2 * v + r, lambda a, b: (a * _row(g), a * _row(h) + b * _row(g**2), _outer(a, r))
-        case LayerNorm():
-            return _layer_norm(node, m, v)
-        case Add():
-            n = node.width
-            return m[:, :n] + m[:, n:], v[:, :n] + v[:, n:], lambda a, b: (np.tile(a, 2), np.tile(b, 2), 0)
-        case Concat():
-            return m, v, lambda a, b: (a, b, 0)
-        case Slice():
-            part, margins = slice(node.start, node.stop), ((0, 0), (0, 0), (node.start, m.shape[1] - node.stop))
-            return m[:, part], v[:, part], lambda a, b: (np.pad(a, margins), np.pad(b, margins), 0)
-    raise NotImplementedError(node)
+    def _covariance(self, pair: Node) -> Float64:
+        found, c = coupling(self._network, pair), _row(np.zeros_like(self.means[pair.source]))
+        for origin, weights in found.weights.items():
+            c += _row(self.variances[origin] @ weights.T)
+        for gate in found.gates:
+            c = self._steps[gate][1](c, np.zeros_like(c))[0]
+        return c[:, 0]
+
+    def _softmax(self, layer: layers.Softmax, m: Float64, v: Float64) -> Step:
+        """Only ever in a tail, whose points give the moments. Its slopes are averaged over them."""
+        shares = apply(layer, self._points.get(layer.source, _row(m)))
+        if layer.log:
+            slopes = np.eye(layer.width) - np.exp(shares).mean(1, keepdims=True)
+        else:
+            slopes = np.eye(layer.width) * _row(shares.mean(1)) - shares.swapaxes(1, 2) @ shares / shares.shape[1]
+        return apply(layer, m), v, lambda a, b: (a @ slopes, b, 0)
 
 
 def _row(values: Float64) -> Float64:
@@ -123,34 +163,50 @@ def _dropout(p: float, m: Float64, v: Float64) -> Step:
     return m, v + q, lambda a, b: (a, b / (1 - p), _outer(a + _row(c) * b, q))
 
 
-def _expected_spread(norm: LayerNorm, m: Float64, v: Float64) -> Float64:
-    return _mean((m - _mean(m)) ** 2) + _mean(v) * (1 - 1 / norm.width) + norm.epsilon
+def _expansion(
+    e: Float64, slopes: list[Float64], h: Float64, r: Float64, v: Float64, shared: Float64 | float = 0
+) -> Step:
+    """A unit-wise layer with a slope in each source. `shared` is what their covariance adds to the variance."""
+    count, g = len(slopes), np.hstack(slopes)
+
+    def back(a: Float64, b: Float64) -> tuple[Float64, Float64, Float64]:
+        return np.tile(a, count) * _row(g), np.tile(a * _row(h), count) + np.tile(b, count) * _row(g**2), _outer(a, r)
+
+    return e, np.maximum(sum(np.hsplit(g**2 * v, count)) + shared, 0) + r, back
+
+
+def norm_statistics(norm: LayerNorm, m: Float64, v: Float64) -> tuple[Float64, Float64, Float64]:
+    """The centre, the expected divisor R, and the Q² with which R grows by the share d(spread²) / 2Q²."""
+    mu = norm.centred * _mean(m)
+    spread = np.sqrt(_mean((m - mu) ** 2) + _mean(v) * (1 - norm.centred / norm.width) + norm.epsilon)
+    divisor = np.maximum(spread + norm.margin, norm.floor)
+    return mu, divisor, np.where((spread > 0) & (divisor > norm.floor), spread * divisor, np.inf)
 
 
 def _layer_norm(norm: LayerNorm, m: Float64, v: Float64) -> Step:
-    n, spread = norm.width, np.sqrt(_expected_spread(norm, m, v))
-    u, k = (m - _mean(m)) / spread, norm.gain / spread
-    through_statistics = (_mean(v) + 2 * u * _mean(u * v) + u**2 * _mean(u**2 * v)) / n
-    variance = k**2 * np.maximum(v * (1 - 2 * (1 + u**2) / n) + through_statistics, 0)
+    n, centred, (mu, divisor, q2) = norm.width, norm.centred, norm_statistics(norm, m, v)
+    u, k = (m - mu) / np.sqrt(q2), norm.gain / divisor
+    through_statistics = (centred * (_mean(v) + 2 * u * _mean(u * v)) + u**2 * _mean(u**2 * v)) / n
+    variance = k**2 * np.maximum(v * (1 - 2 * (centred + u**2) / n) + through_statistics, 0)
 
     def back(a: Float64, b: Float64) -> tuple[Float64, Float64, float]:
         a = a * _row(k)
-        return a - _mean(a) - _row(u) * _mean(a * _row(u)), b * _row(k**2), 0
+        return a - centred * _mean(a) - _row(u) * _mean(a * _row(u)), b * _row(k**2), 0
 
-    return norm.gain * u + norm.shift, variance, back
+    return k * (m - mu) + norm.shift, variance, back
 
 
 def _droq(block: DroqBlock, m: Float64, v: Float64) -> Step:
     p, norm = block.dropout.rate, block.norm
-    mu, r2 = _mean(m), _expected_spread(norm, *_dropout(p, m, v)[:2])
-    k, mk, vk = norm.gain / np.sqrt(r2), m / (1 - p), v / (1 - p) ** 2
-    e1, g1, h1, r1 = activation_moments(block.activation, k * (mk - mu) + norm.shift, k**2 * vk)
-    e0, g0, _, _ = activation_moments(block.activation, norm.shift - k * mu, np.zeros_like(v))
+    mu, divisor, q2 = norm_statistics(norm, *_dropout(p, m, v)[:2])
+    k, mk, vk = norm.gain / divisor, m / (1 - p), v / (1 - p) ** 2
+    e1, g1, h1, r1 = curve_moments(block.activation, k * (mk - mu) + norm.shift, k**2 * vk)
+    e0, g0, _, _ = curve_moments(block.activation, norm.shift - k * mu, np.zeros_like(v))
     jump, linear = e1 - e0, g1**2 * k**2 * vk
 
     def back(a: Float64, b: Float64) -> tuple[Float64, Float64, Float64]:
-        by_centre = -_mean(a * _row(k * ((1 - p) * g1 + p * g0)))
-        by_spread = -_mean(a * _row(k * ((1 - p) * g1 * (mk - mu) - p * g0 * mu) / (2 * r2)))
+        by_centre = -norm.centred * _mean(a * _row(k * ((1 - p) * g1 + p * g0)))
+        by_spread = -_mean(a * _row(k * ((1 - p) * g1 * (mk - mu) - p * g0 * mu) / (2 * q2)))
         j = a * _row(jump) - b * _row(jump**2) * (1 - 2 * p) / 2
         j += by_centre * _row(mk) + by_spread * _row(mk**2 + vk - 2 * mu * mk)
         added = _outer(j, np.full_like(m, p * (1 - p))) + _outer(a, (1 - p) * (r1 + p * linear))

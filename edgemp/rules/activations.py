@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from edgemp.rules import constants as fitted
-from edgemp.rules import piecewise, smooth
+from edgemp.rules import piecewise, smooth, waves
 from edgemp.rules.elementary import exponential
 from edgemp.rules.language import Lanes
 from edgemp.rules.smooth import Smooth
@@ -26,7 +26,10 @@ _CLOSED_FORM: dict[str, tuple[Callable[..., Lanes], Callable[..., piecewise.Mome
     "elu": (piecewise.elu, piecewise.elu_moments),
     "clip": (piecewise.clip, piecewise.clip_moments),
     "exp": (exponential, piecewise.exp_moments),
+    "square": (piecewise.square, piecewise.square_moments),
+    "wave": (waves.wave, waves.wave_moments),
 }
+_SPECIAL_CASES = {"abs": ("leaky_relu", -1.0), "sin": ("wave", 0), "cos": ("wave", 1)}
 
 _SMOOTH = {
     "tanh": Smooth(smooth.tanh, fitted.TANH_NARROW, fitted.TANH_TERMS, (-1, 1)),
@@ -40,6 +43,9 @@ _SMOOTH = {
 
 
 def curve_of(kind: str, parameters: tuple[float, ...]) -> Curve:
+    if kind in _SPECIAL_CASES:
+        general, parameter = _SPECIAL_CASES[kind]
+        return curve_of(general, (parameter,))
     if kind in _SMOOTH:
         return Curve(smooth.smooth, smooth.smooth_moments, (_SMOOTH[kind],), kind)
     return Curve(*_CLOSED_FORM[kind], parameters, kind)

@@ -48,6 +48,15 @@ def check_finite(status: int, count: int, values: In) -> int:
     return status
 
 
+def check_domain(status: int, rows: int, width: int, stride: int, outside: In) -> int:
+    """Flags, unlike NaNs, survive -ffast-math and the layers that follow."""
+    for row in range(rows):
+        for i in range(width):
+            if outside[row * stride + i] > 0.0:
+                status |= Status.NOT_FINITE
+    return status
+
+
 def deliver(status: int, outputs: int, full: Const[bool], mean_in: In, spread_in: In, mean: Out, spread: Out) -> int:
     """Write the results. Those that cannot be used get infinite variances, so that a limit test fails safe."""
     size = outputs * outputs if full else outputs

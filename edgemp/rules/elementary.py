@@ -6,12 +6,14 @@ from edgemp.rules.constants import EXP_REMAINDER, LOG_SERIES, MILLS_RATIO, MILLS
 from edgemp.rules.language import (
     Const,
     Lanes,
+    absolute,
     as_bits,
     fma,
     from_bits,
     maximum,
     minimum,
     reciprocal,
+    select,
     splat,
     to_lanes,
     truncate,
@@ -22,6 +24,8 @@ TINY = 1e-36
 
 _LN2_HIGH = 0.693359375  # few enough bits that its product with an exponent is exact
 _LN2_LOW = math.log(2) - _LN2_HIGH
+_ALL_WHOLE = 2.0**23
+_ARCTANGENT_SERIES = tuple((-1) ** n / (2 * n + 1) for n in range(7, -1, -1))
 
 
 def polynomial(x: Lanes, coefficients: Const[tuple[float, ...]]) -> Lanes:
@@ -51,16 +55,34 @@ def exp_minus_one(x: Lanes) -> Lanes:
 
 
 def log_one_plus(x: Lanes) -> Lanes:
-    """For x from 0 to 1."""
+    """For x from -0.5 to 1."""
     ratio = x * reciprocal(2.0 + x)
     return ratio * polynomial(ratio * ratio, LOG_SERIES)
 
 
 def logarithm(x: Lanes) -> Lanes:
-    """For finite x from 1 up."""
-    bits = as_bits(x)
-    mantissa = from_bits((bits & 0x007FFFFF) | 0x3F800000)
+    """For finite x above 0. The mantissa is taken from 0.75 to 1.5, so that nothing cancels near 1."""
+    bits = as_bits(x) + 0x00400000
+    mantissa = from_bits((bits & 0x007FFFFF) + 0x3F400000)
     return fma(to_lanes(bits >> 23) - 127.0, math.log(2), log_one_plus(mantissa - 1.0))
+
+
+def floor(x: Lanes) -> Lanes:
+    whole = to_lanes(truncate(minimum(absolute(x), _ALL_WHOLE)))
+    inward = select(x < 0.0, -whole, whole)
+    return select(absolute(x) < _ALL_WHOLE, select(inward > x, inward - 1.0, inward), x)
+
+
+def angle(y: Lanes, x: Lanes) -> Lanes:
+    """atan2, worked within a sixteenth of a turn of an axis or a diagonal."""
+    small = minimum(absolute(x), absolute(y))
+    large = maximum(absolute(y), absolute(x))
+    diagonal = small > large * math.tan(math.pi / 8)
+    ratio = select(diagonal, small - large, small) * reciprocal(maximum(TINY, select(diagonal, small + large, large)))
+    octant = fma(ratio, polynomial(ratio * ratio, _ARCTANGENT_SERIES), select(diagonal, math.pi / 4, 0.0))
+    quadrant = select(absolute(y) > absolute(x), math.pi / 2 - octant, octant)
+    half = select(x < 0.0, math.pi - quadrant, quadrant)
+    return select(y < 0.0, -half, half)
 
 
 def normal_density(t: Lanes) -> Lanes:

@@ -1,9 +1,11 @@
-"""LayerNorm, alone and between a dropout and an activation (the DroQ block), one unit at a time.
+"""Norms, alone and between a dropout and an activation (the DroQ block), one unit at a time.
 
-`live` is 1 in each real unit and 0 in the padding, and `share` is one over the number of real units.
+`live` is 1 in each real unit and 0 in the padding, and `share` is one over the number of real units. A norm that is not
+centred has 0 for its centre and for every term that acts through it.
 """
 
-from edgemp.rules.language import Const, Lanes, fma, maximum, rsqrt
+from edgemp.rules.elementary import TINY
+from edgemp.rules.language import Const, Lanes, fma, maximum, reciprocal, rsqrt, select
 
 
 def add_squared_deviation(sums: Lanes, m: Lanes, centre: Lanes, live: Lanes) -> Lanes:
@@ -11,11 +13,22 @@ def add_squared_deviation(sums: Lanes, m: Lanes, centre: Lanes, live: Lanes) -> 
     return fma(deviation, deviation, sums)
 
 
-def inverse_spread(squares: Lanes, variances: Lanes | None, share: float, epsilon: float) -> Lanes:
+def squared_spread(
+    squares: Lanes, variances: Lanes | None, share: float, epsilon: float, centred: Const[bool]
+) -> Lanes:
     spread = fma(squares, share, epsilon)
-    if variances is not None:
-        spread = fma(variances, share * (1.0 - share), spread)
-    return fma(0.0, spread, rsqrt(spread))  # an overflow must give NaN, not 0
+    return spread if variances is None else fma(variances, share * (1.0 - share) if centred else share, spread)
+
+
+def inverse_spread(squared: Lanes) -> Lanes:
+    return fma(0.0, squared, rsqrt(squared))  # an overflow must give NaN, not 0
+
+
+def inverse_divisor(squared: Lanes, margin: float, least: float) -> tuple[Lanes, Lanes]:
+    """1 / R and 1 / Q, where R grows by the share d(squared) / 2Q². Without a margin or a floor, Q is R."""
+    spread = squared * rsqrt(maximum(TINY, squared))
+    divisor = maximum(least, spread + margin)
+    return reciprocal(divisor), select(divisor > least, rsqrt(maximum(TINY, spread * divisor)), 0.0)
 
 
 def normalised(m: Lanes, centre: Lanes, per_spread: Lanes, live: Lanes) -> Lanes:
@@ -23,10 +36,10 @@ def normalised(m: Lanes, centre: Lanes, per_spread: Lanes, live: Lanes) -> Lanes
 
 
 def normalised_variance(
-    v: Lanes, unit: Lanes, factor: Lanes, level: Lanes, trend: Lanes, bend: Lanes, share: float
+    v: Lanes, unit: Lanes, factor: Lanes, level: Lanes, trend: Lanes, bend: Lanes, share: float, centred: Const[bool]
 ) -> Lanes:
     """To first order, with each unit's effect on the centre and on the spread."""
-    own = v * (1.0 - 2.0 * share * fma(unit, unit, 1.0))
+    own = v * (1.0 - 2.0 * share * fma(unit, unit, float(centred)))
     return maximum(0.0, fma(fma(fma(bend, unit, 2.0 * trend), unit, level), share * share, own)) * factor * factor
 
 
@@ -58,16 +71,17 @@ def statistics_slopes(
     m: Lanes,
     factor: Lanes,
     centre: Lanes,
-    per_spread: Lanes,
+    pull: Lanes,
     kept_slope: Lanes,
     dropped_slope: Lanes,
     rate: Const[float],
     width: Const[int],
+    centred: Const[bool],
 ) -> tuple[Lanes, Lanes]:
     """How a unit's mean moves with the sum of all units, and with the sum of their squared deviations."""
     kept = factor * kept_slope
     both = fma(rate * factor, dropped_slope, (1 - rate) * kept)
-    return both * (-1 / width), (kept * m - both * centre) * (-0.5 / width) * per_spread * per_spread
+    return both * (-centred / width), (kept * m - both * centre) * (-0.5 / width) * pull * pull
 
 
 def jump_slope(slope: Lanes, curvature: Lanes | None, jump: Lanes, rate: Const[float]) -> Lanes:

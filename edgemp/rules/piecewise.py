@@ -2,7 +2,7 @@
 
 from edgemp.rules.constants import TAIL_CUTOFF, TAIL_MEAN, TAIL_SQUARE
 from edgemp.rules.elementary import TINY, exp_minus_one, exponential, mills_ratio, normal_density, polynomial
-from edgemp.rules.language import Const, Lanes, absolute, fma, maximum, minimum, rsqrt, select
+from edgemp.rules.language import Const, Lanes, absolute, fma, maximum, minimum, rsqrt, select, splat
 
 Moments = tuple[Lanes, Lanes, Lanes, Lanes]
 """For z ~ N(m, v): E f(z); the slope E f'(z); the curvature E f''(z); and the residual Var f(z) - slope^2 v."""
@@ -14,9 +14,7 @@ _ELU_SERIES_VARIANCE = 0.005
 def tail_moment(t: Lanes, coefficients: Const[tuple[float, ...]]) -> Lanes:
     """A moment of max(z - t, 0). Its eighth root is nearly a polynomial, which saves an exponential."""
     root = (TAIL_CUTOFF - t) * polynomial(t, coefficients)
-    square = root * root
-    fourth = square * square
-    return fourth * fourth
+    return square(square(square(root)))
 
 
 def relu(x: Lanes) -> Lanes:
@@ -44,6 +42,14 @@ def leaky_relu(x: Lanes, leak: Const[float]) -> Lanes:
 def leaky_relu_moments(m: Lanes, v: Lanes, leak: Const[float]) -> Moments:
     mean, slope, curvature, residual = relu_moments(m, v)
     return fma(leak, m - mean, mean), fma(1 - leak, slope, leak), (1 - leak) * curvature, (1 - leak) ** 2 * residual
+
+
+def square(x: Lanes) -> Lanes:
+    return x * x
+
+
+def square_moments(m: Lanes, v: Lanes) -> Moments:
+    return fma(m, m, v), 2.0 * m, splat(2.0), 2.0 * v * v
 
 
 def clip(x: Lanes, low: Const[float], high: Const[float]) -> Lanes:

@@ -14,6 +14,7 @@ from edgemp.rules.language import (
     Out,
     first_lane,
     fma,
+    lane_count,
     lane_indices,
     load,
     rsqrt,
@@ -66,21 +67,28 @@ def draw_normals(rows: int, width: int, stride: int, key: In, first: int, normal
 def cholesky(width: int, stride: int, covariance: In, factor: Out) -> None:
     """factor.T @ factor = covariance, into a cleared factor. A direction without variance keeps a row of zeros."""
     for row in range(width):
-        per_pivot = 0.0
+        own = factor + row * stride
+        start = row - row % lane_count()
         for column in range(row, width):
-            rest = covariance[row * width + column]
-            for above in range(row):
-                rest -= factor[above * stride + row] * factor[above * stride + column]
-            if column == row and rest > 1e-5 * covariance[row * width + row] + TINY:
-                per_pivot = first_lane(rsqrt(splat(rest)))
-            factor[row * stride + column] = rest * per_pivot
+            own[column] = covariance[row * width + column]
+        for above in range(row):
+            earlier = factor + above * stride
+            for i in vectors(stride - start):
+                store(own, start + i, fma(-earlier[row], load(earlier, start + i), load(own, start + i)))
+        per_pivot = 0.0
+        if own[row] > 1e-5 * covariance[row * width + row] + TINY:
+            per_pivot = first_lane(rsqrt(splat(own[row])))
+        for column in range(start, width):
+            own[column] = 0.0 if column < row else own[column] * per_pivot
 
 
 def scatter_correlated(rows: int, width: int, stride: int, mean: In, factor: In, normals: In, points: Out) -> None:
+    """`factor` is upper triangular."""
     for row in range(rows):
         for i in vectors(stride):
             offset = splat(0.0)
-            for j in range(width):
+            above = i + lane_count() if i + lane_count() < width else width
+            for j in range(above):
                 offset = fma(normals[row * stride + j], load(factor, j * stride + i), offset)
             store(points, row * stride + i, load(mean, i) + offset)
 

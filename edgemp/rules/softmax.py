@@ -1,45 +1,41 @@
-"""A final softmax, over rows of sampled or fixed points."""
+"""A softmax over rows of sampled or fixed points. `live` is 1 in each real unit and 0 in the padding."""
 
+from edgemp.rules.covariance import weighted_dot
 from edgemp.rules.elementary import exponential, logarithm
-from edgemp.rules.language import Const, In, Out, first_lane, fma, load, splat, store, vectors
+from edgemp.rules.language import Const, In, Lanes, Out, fma, load, minimum, reciprocal, store, vectors
 
 
-def softmax(rows: int, width: int, stride: int, log: Const[bool], logits: In, scratch: Out, results: Out) -> None:
-    """`scratch` comes cleared, and holds one padded row of the classes."""
+def row_maxima(rows: int, width: int, stride: int, logits: In, maxima: Out) -> None:
     for row in range(rows):
         own = logits + row * stride
         largest = own[0]
         for i in range(1, width):
             largest = own[i] if own[i] > largest else largest
-        for i in range(width):
-            scratch[i] = own[i] - largest
-        for i in vectors(width):
-            store(scratch, i, exponential(load(scratch, i)))
-        mass = 0.0
-        for i in range(width):
-            mass += scratch[i]
-        if log:
-            log_mass = first_lane(fma(0.0, mass, logarithm(splat(mass))))  # the product lets a NaN through
-        for i in range(width):
-            results[row * stride + i] = own[i] - largest - log_mass if log else scratch[i] / mass
+        maxima[row] = largest
 
 
-def softmax_jacobian(
-    rows: int, width: int, stride: int, log: Const[bool], probabilities: In, inputs: int, slopes_in: In, slopes_out: Out
+def odds(logit: Lanes, largest: Lanes, live: Lanes) -> Lanes:
+    return exponential(minimum(0.0, logit - largest)) * live
+
+
+def share(odds: Lanes, mass: Lanes) -> Lanes:
+    return odds * reciprocal(mass)
+
+
+def log_share(logit: Lanes, largest: Lanes, mass: Lanes) -> Lanes:
+    return logit - largest - fma(0.0, mass, logarithm(mass))  # the product lets a NaN through
+
+
+def softmax_slopes(
+    outputs: int, points: int, stride: int, log: Const[bool], shares: In, live: In, after: In, before: Out
 ) -> None:
-    """Multiply `slopes_in` by the softmax's Jacobian, averaged over the rows of `probabilities`."""
-    for output in range(width):
-        for i in vectors(inputs):
-            store(slopes_out, output * inputs + i, splat(0.0))
-        for other in range(width):
-            coupling = 0.0
-            for row in range(rows):
-                own = probabilities + row * stride
-                coupling += own[other] if log else own[other] * own[output]
-            for i in vectors(inputs):
-                gap = load(slopes_in, output * inputs + i) - load(slopes_in, other * inputs + i)
-                store(
-                    slopes_out,
-                    output * inputs + i,
-                    fma(coupling / float(rows), gap, load(slopes_out, output * inputs + i)),
-                )
+    """Add `after` times the softmax's Jacobian, averaged over the rows of `shares`."""
+    weight = 1.0 / float(points)
+    for output in range(outputs):
+        slopes = after + output * stride
+        for point in range(points):
+            own = shares + point * stride
+            level = weighted_dot(stride, slopes, live if log else own, live)
+            for i in vectors(stride):
+                part = load(slopes, i) - level * load(own, i) if log else (load(slopes, i) - level) * load(own, i)
+                store(before, output * stride + i, fma(weight, part, load(before, output * stride + i)))

@@ -1,6 +1,6 @@
 """Move and combine rows of floats."""
 
-from edgemp.rules.language import In, Out, load, splat, store, vectors
+from edgemp.rules.language import In, Out, fma, load, splat, store, vectors
 
 
 def clear(count: int, target: Out) -> None:
@@ -12,6 +12,16 @@ def copy(rows: int, width: int, source: In, source_stride: int, target: Out, tar
     for row in range(rows):
         for i in range(width):
             target[row * target_stride + i] = source[row * source_stride + i]
+
+
+def multiply(rows: int, inner: int, left: In, left_stride: int, right: In, stride: int, target: Out) -> None:
+    """left @ right, for small matrices that are both known only at run time."""
+    for row in range(rows):
+        for i in vectors(stride):
+            sums = splat(0.0)
+            for j in range(inner):
+                sums = fma(left[row * left_stride + j], load(right, j * stride + i), sums)
+            store(target, row * stride + i, sums)
 
 
 def add_weighted(count: int, weight: In, source: In, target: Out) -> None:

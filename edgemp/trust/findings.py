@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgemp import reference
-from edgemp.graph.layers import Concat, Dropout, Node, Scale, Softmax
+from edgemp.graph.layers import Concat, Dropout, Node, Scale
 from edgemp.graph.network import Network
 from edgemp.graph.saturation import REMEDY as SATURATION_REMEDY
 from edgemp.graph.saturation import Saturation, saturating_outputs
+from edgemp.graph.structure import split_softmax
 from edgemp.predictor import Predictor
 from edgemp.support.arrays import Float64
 from edgemp.trust.agreement import MethodScore, Recommendation, Tolerance
@@ -214,7 +215,7 @@ def _offset(node: Node) -> Float64:
 
 def _softmax_outputs(network: Network) -> set[int]:
     """A probability's std rightly follows its size, and vanishes where the class is certain."""
-    return {start + unit for head, start in network.heads if isinstance(head, Softmax) for unit in range(head.width)}
+    return {head.start + unit for head in split_softmax(network)[1] for unit in range(head.width)}
 
 
 def _listed(cases: Mapping[str, str]) -> str:

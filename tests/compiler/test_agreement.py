@@ -9,7 +9,7 @@ import edgemp
 from edgemp import reference
 from edgemp.compiler import instruction_sets
 from edgemp.methods import METHODS, Method
-from tests.networks import calibrated, every_layer, guarded, mlp, random_graph, refined
+from tests.networks import calibrated, every_formula, every_layer, guarded, mlp, random_graph, refined
 
 PORTABLE_SETS = ["scalar", "helium", "neon", "vector128"]
 
@@ -63,8 +63,9 @@ def test_random_graphs(seed, build_header):
     assert_all_agree(bundle, method, build_header(bundle, method, sets[seed % 5]))
 
 
-def test_every_layer(build_header):
-    bundle = refined(every_layer())
+@pytest.mark.parametrize("build", [every_layer, every_formula])
+def test_every_layer(build, build_header):
+    bundle = refined(build())
     assert_all_agree(bundle, Method(), build_header(bundle, Method()))
 
 

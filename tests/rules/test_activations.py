@@ -9,13 +9,17 @@ import torch
 import edgemp
 from edgemp.graph.layers import Concat, Input
 from edgemp.reference.quadrature import activation_moments
-from tests.networks import FUNCTIONS, PARAMETERS, activation, bundle_of
+from tests.networks import FUNCTIONS, MORE_FUNCTIONS, PARAMETERS, activation, bundle_of
 from tests.oracles import TORCH_ACTIVATIONS, double, normal_moments
 
-CASES = [(kind, PARAMETERS.get(kind, ())) for kind in FUNCTIONS if kind != "exp"]
+CASES = [(kind, PARAMETERS.get(kind, ())) for kind in FUNCTIONS + MORE_FUNCTIONS if kind != "exp"]
 CASES += [("elu", (1.67,)), ("leaky_relu", (-0.5,)), ("clip", (0.0, 6.0)), ("clip", (-np.inf, 0.5))]
 MEANS = np.linspace(-6, 6, 49)
 every_case = pytest.mark.parametrize("case", CASES, ids=str)
+
+
+def in_torch(case):
+    return lambda x: TORCH_ACTIVATIONS[case[0]](x, *case[1])
 
 
 @cache
@@ -38,7 +42,7 @@ def test_moments_match_quadrature(case, std):
     means = np.float32([*MEANS, *(std * np.linspace(-3, 3, 13))]).astype(float)
     stds = np.full_like(means, std)
     mean, spread, slope = compiled_moments(case, means, stds)
-    true_mean, true_spread, true_slope = normal_moments(*case, means, stds)
+    true_mean, true_spread, true_slope = normal_moments(in_torch(case), means, stds)
     np.testing.assert_allclose(mean, true_mean, atol=0.002 * std, rtol=0)
     np.testing.assert_allclose(spread, true_spread, atol=0.002 * std, rtol=0)
     np.testing.assert_allclose(slope, true_slope, atol=0.002, rtol=0)
@@ -49,16 +53,17 @@ def test_moments_match_quadrature(case, std):
 def test_std_tends_to_slope_times_std(case, std):
     means = MEANS + 0.1  # off the corners
     x = double(means).requires_grad_()
-    [slope] = torch.autograd.grad(TORCH_ACTIVATIONS[case[0]](x, *case[1]).sum(), x)
+    [slope] = torch.autograd.grad(in_torch(case)(x).sum(), x)
     _, spread, _ = compiled_moments(case, means, np.full_like(means, std))
     np.testing.assert_allclose(spread / std, slope.abs(), rtol=1e-3, atol=1e-6)
 
 
 @every_case
 def test_values_are_good_to_float32(case):
-    x = np.float32([*np.linspace(-20, 20, 401), 0, 1e-20, -1e-5, 1e4, -1e4, 1e12, -1e12])
+    x = np.float32([*np.linspace(-20, 20, 401), 0, 1e-20, -1e-5, 1000, 1e4, -1e4, 1e12, -1e12])
+    x = x[:-2] if case[0] in ("sin", "cos") else x  # float32 no longer tells such angles' turns apart
     values = side_by_side("plain")(x[:, None])[0][:, CASES.index(case)]
-    np.testing.assert_allclose(values, TORCH_ACTIVATIONS[case[0]](double(x), *case[1]), rtol=2e-6, atol=1e-7)
+    np.testing.assert_allclose(values, in_torch(case)(double(x)), rtol=2e-6, atol=1e-7)
 
 
 @every_case
@@ -66,7 +71,7 @@ def test_reference_matches_quadrature(case):
     means, stds = (grid.ravel() for grid in np.meshgrid(MEANS, [0.01, 0.5, 8]))
     mean, slope, _, residual = activation_moments(activation(Input(size=1), *case), means, stds**2)
     moments = mean, np.sqrt(slope**2 * stds**2 + residual), slope * stds
-    true_mean, true_spread, true_slope = normal_moments(*case, means, stds)
+    true_mean, true_spread, true_slope = normal_moments(in_torch(case), means, stds)
     np.testing.assert_allclose(moments / stds, (true_mean, true_spread, true_slope * stds) / stds, atol=1e-5)
 
 

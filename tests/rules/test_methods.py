@@ -6,7 +6,7 @@ from scipy import stats
 
 import edgemp
 from edgemp.graph.layers import Activation, Add, Concat, Dense, Dropout, Input, Scale, Softmax
-from tests.networks import Layers, activation, bundle_of, dropout, mlp
+from tests.networks import CURVES, Layers, activation, affine, bundle_of, dropout, mlp, op, part, summed, unit_length
 from tests.oracles import exhaustive_moments, torch_moments
 
 
@@ -104,21 +104,63 @@ def chain(kind):
     return lambda _: mlp((8, 64, 64, 2), kind).network.output
 
 
-@pytest.mark.parametrize("build", [chain("relu"), chain("tanh"), droq, residual], ids=["relu", "tanh", "droq", "skip"])
-def test_skew_agrees_with_pytorch_dropout(build):
-    bundle = bundle_of(build(Layers()), rows=4)
+def hidden(layers):
+    return dropout(activation(layers.dense(Input(size=8), 160), "silu"), 0.05)
+
+
+def gated(layers):
+    both = layers.dense(hidden(layers), 128)
+    return layers.dense(dropout(op("multiply", activation(part(both, 0, 64), "silu"), part(both, 64, 128))), 2)
+
+
+def rms_droq(layers):
+    node = layers.layer_norm(dropout(layers.dense(hidden(layers), 128), 0.05), centred=False, margin=0.2)
+    return layers.dense(CURVES["hardswish"](node), 2)
+
+
+def geometry(layers):
+    """The lower of two critics, a length, and a unit quaternion."""
+    node = hidden(layers)
+    lower = op("minimum", layers.dense(node, 1), layers.dense(node, 1))
+    length = op("sqrt", summed(activation(affine(layers.dense(node, 3), 1, 1), "square")))
+    return Concat(sources=(lower, length, unit_length(affine(layers.dense(node, 4), 1, np.array([3, 3, 3, 3])))))
+
+
+BUILDS = {"relu": chain("relu"), "tanh": chain("tanh"), "sin": chain("sin")}
+BUILDS |= {build.__name__: build for build in (droq, residual, gated, rms_droq, geometry)}
+
+
+@pytest.mark.parametrize("name", BUILDS)
+def test_skew_agrees_with_pytorch_dropout(name):
+    bundle = bundle_of(BUILDS[name](Layers()), rows=4)
     mean, covariance = edgemp.compile(bundle).covariance(bundle.test_inputs)
     true_mean, truth = map(np.array, zip(*(torch_moments(bundle.network, x) for x in bundle.test_inputs), strict=True))
     std = np.sqrt(np.diagonal(truth, 0, 1, 2))
     assert np.median(std_error(covariance, truth)) < 0.03
     assert std_error(covariance, truth).max() < 0.08
     assert np.abs((mean - true_mean) / std).max() < 0.1
-    assert np.median(np.abs((covariance - truth)[:, 0, 1] / std.prod(1))) < 0.03
+    assert np.median(np.abs((covariance - truth)[:, 0, 1] / std[:, :2].prod(1))) < 0.03
 
 
-@pytest.mark.parametrize("log", [False, True])
-def test_softmax_gives_the_probabilities_mean_and_variance(log):
-    bundle = bundle_of(Softmax(sources=(mlp((6, 64, 5)).network.output,), log=log), rows=4)
+def test_a_matrix_times_a_certain_vector_is_exact():
+    layers, x = Layers(), Input(size=3)
+    entries = layers.dense(dropout(activation(layers.dense(x, 9)), 0.3), 6)
+    assert_exact(
+        bundle_of(summed(op("multiply", entries, Concat(sources=(x, x))), groups=2)), "adjoint", jacobian=False
+    )
+
+
+def test_a_product_from_one_layer_has_the_exact_mean():
+    layers = Layers()
+    dropped = dropout(layers.dense(Input(size=3), 8), 0.3)
+    bundle = bundle_of(op("multiply", layers.scale(layers.dense(dropped, 4)), layers.dense(dropped, 4)), rows=13)
+    true_means = [exhaustive_moments(bundle.network, row)[0] for row in bundle.test_inputs]
+    np.testing.assert_allclose(edgemp.compile(bundle, "diagonal")(bundle.test_inputs)[0], true_means, atol=1e-5)
+
+
+@pytest.mark.parametrize(("classes", "log"), [(5, False), (5, True), (100, False)])
+def test_softmax_gives_the_probabilities_mean_and_variance(classes, log):
+    bundle = bundle_of(Softmax(sources=(mlp((6, 64, classes)).network.output,), log=log), rows=4)
     predictor = edgemp.compile(bundle)
     for row in bundle.test_inputs:
         true_mean, truth = torch_moments(bundle.network, row)

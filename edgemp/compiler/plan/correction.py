@@ -29,7 +29,9 @@ class Readings:
     def of(cls, builder: PlanBuilder, trunk: Network, sources: Sources, request: Request, raw: Estimate) -> "Readings":
         sweep = raw.sweep
         if sweep is None:  # it was mixed from several
-            sweep = Sweep(builder, {trunk.input: Signal(request.x, request.noise.variance if request.noise else None)})
+            sweep = Sweep(
+                builder, trunk, {trunk.input: Signal(request.x, request.noise.variance if request.noise else None)}
+            )
             sweep.forward(trunk.nodes)
         variance, total = raw.spread.variances(builder), partial(builder.map, "share", units.plus)
         shares = [reduce(total, sweep.shares[node]) for node in sources.shares]

@@ -21,14 +21,15 @@ from edgemp.graph import structure
 from edgemp.graph.fold import fold_scalings
 from edgemp.graph.layers import Dropout
 from edgemp.graph.network import Network
+from edgemp.graph.stages import Stages, staged
 from edgemp.methods import Method, Traits
 from edgemp.rules import boundary, calibration
 from edgemp.rules.guard import guard_inputs, guard_variances
 
 
-def swept_network(network: Network, uncertain: bool) -> tuple[Network, list[structure.SoftmaxHead]]:
-    logits, heads = structure.split_softmax(network if uncertain else structure.without_dropout(network))
-    return fold_scalings(structure.dropout_after_activations(logits)), heads
+def swept_network(network: Network, uncertain: bool) -> Stages:
+    trunk, tail = staged(network if uncertain else structure.without_dropout(network))
+    return Stages(fold_scalings(trunk), tail and fold_scalings(tail))
 
 
 class Planner:
@@ -41,7 +42,7 @@ class Planner:
         self._calibration = bundle.calibration if self._uncertain else None
         self._frozen_noise = bundle.input_variance if self._uncertain else None
         self._guard, self._input_range = bundle.guard, bundle.input_range if bundle.guard or self._calibration else None
-        self._network, self._heads = swept_network(bundle.network, self._uncertain)
+        self._network, self._tail = swept_network(bundle.network, self._uncertain)
         self._has_dropout = bool(self._network.every(Dropout))
         for node in self._network.nodes:
             self.builder.label(node)
@@ -80,14 +81,14 @@ class Planner:
         forward_only = not traits.sampled and (not traits.correlated or moments.diagonal_is_exact(network, False))
         if (
             not forward_only
-            or self._heads
+            or self._tail
             or self._frozen_noise is not None
             or (self._uncertain and not self._has_dropout)
         ):
             return None
         x, mean, variance = self._vectors(builder.instruction_set.batch_rows)
         inputs = self._read_inputs(x)
-        sweep = Sweep(builder, {network.input: Signal(inputs)})
+        sweep = Sweep(builder, network, {network.input: Signal(inputs)})
         sweep.forward(network.nodes)
         result = sweep.signals[network.output]
         variances = result.variance or builder.zeros("variances", self._outputs, x.rows)
@@ -145,12 +146,12 @@ class Planner:
         self.builder.check(boundary.deliver, found.outputs, found.full, estimate.mean, found.values, mean, spread)
 
     def _estimate(self, request: Request) -> Estimate:
-        builder, network, heads, traits = self.builder, self._network, self._heads, self._method.traits
+        builder, network, tail, traits = self.builder, self._network, self._tail, self._method.traits
         if not traits.sampled or not (self._has_dropout or request.noise):
-            return moments.estimate(builder, network, heads, traits, request, self._corrector)
-        estimate = monte_carlo.sample(builder, network, heads, self._method, request)
+            return moments.estimate(builder, network, tail, traits, request, self._corrector)
+        estimate = monte_carlo.sample(builder, network, tail, self._method, request)
         with builder.when_given(request.jacobian_if):
-            swept = moments.estimate(builder, network, heads, Traits(), replace(request, jacobian_if=None))
+            swept = moments.estimate(builder, network, tail, Traits(), replace(request, jacobian_if=None))
         return replace(estimate, jacobian=swept.jacobian)
 
     def _apart_from_sensors(self, request: Request, noise: SensorNoise) -> tuple[Estimate, Place]:

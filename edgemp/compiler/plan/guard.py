@@ -13,7 +13,7 @@ from edgemp.rules import vectors
 
 
 def sweep_to_hidden(builder: PlanBuilder, network: Network, x: Place, noise: Place | None) -> Place:
-    sweep = Sweep(builder, {network.input: Signal(x, noise)})
+    sweep = Sweep(builder, network, {network.input: Signal(x, noise)})
     sweep.forward(network.nodes)
     return sweep.signals[structure.hidden_layer(network)].mean
 

@@ -1,34 +1,49 @@
 """Plan each kind of layer: its signal, and its way back. docs/methods.md has the formulas."""
 
-from edgemp.compiler.plan import norms
+from dataclasses import replace
+
+from typing_extensions import assert_never
+
+from edgemp.compiler.plan import norms, unitwise
 from edgemp.compiler.plan.builder import PlanBuilder
 from edgemp.compiler.plan.signals import Feature, Gather, Passage, Sensitivity, Signal
 from edgemp.compiler.plan.steps import Matrix, Place
-from edgemp.graph.layers import Activation, Add, Concat, Dense, Dropout, LayerNorm, Node, RoundedDense, Scale, Slice
+from edgemp.graph import layers
+from edgemp.graph.layers import Dense, Node, RoundedDense, Softmax, as_layer
+from edgemp.rules import softmax as softmax_rules
 from edgemp.rules import units, vectors
-from edgemp.rules.activations import curve_of
 
 
-def through(builder: PlanBuilder, node: Node, sources: list[Signal]) -> Passage:
+def through(builder: PlanBuilder, node: Node, sources: list[Signal], covariance: Place | None = None) -> Passage:
+    """`covariance` is that of an operation's two sources, unit by unit."""
     x = sources[0]
-    match node:
-        case Dense():
-            return dense(builder, node, x)
-        case Scale():
-            return scale(builder, x, builder.parameter(node, "scale"), builder.parameter(node, "shift"))
-        case Dropout():
-            return dropout(builder, node.rate, x)
-        case Activation():
-            return activation(builder, node, x)
-        case LayerNorm():
-            return norms.layer_norm(builder, node, x)
-        case Add():
+    match layer := as_layer(node):
+        case layers.Input():
+            return Passage(x, lambda after, _: [after])
+        case layers.Dense():
+            return dense(builder, layer, x)
+        case layers.Scale():
+            return scale(builder, x, builder.parameter(layer, "scale"), builder.parameter(layer, "shift"))
+        case layers.Dropout():
+            return dropout(builder, layer.rate, x)
+        case layers.Activation() | layers.Formula(is_curve=True):
+            return unitwise.curve(builder, layer, x)
+        case layers.Formula():
+            return unitwise.first_order(builder, layer, sources)
+        case layers.Operation():
+            return unitwise.pair(builder, layer, x, sources[1], covariance)
+        case layers.LayerNorm():
+            return norms.layer_norm(builder, layer, x)
+        case layers.Add():
             return add(builder, *sources)
-        case Concat():
-            return rearrange(builder, node.width, sources, [(0, source.width, start) for source, start in node.parts()])
-        case Slice():
-            return rearrange(builder, node.width, sources, [(node.start, node.width, 0)])
-    raise NotImplementedError(node)
+        case layers.Concat():
+            return rearrange(builder, layer.width, sources, [(0, part.width, start) for part, start in layer.parts()])
+        case layers.Slice():
+            return rearrange(builder, layer.width, sources, [(layer.start, layer.width, 0)])
+        case layers.Softmax():
+            return softmax(builder, layer, x)
+        case _:
+            assert_never(layer)
 
 
 def matrix_of(builder: PlanBuilder, layer: Dense) -> Matrix:
@@ -82,21 +97,23 @@ def dropout(builder: PlanBuilder, rate: float, x: Signal) -> Passage:
     return Passage(Signal(x.mean, builder.map("variance", units.plus, x.variance, noise)), back, feature)
 
 
-def activation(builder: PlanBuilder, node: Activation, x: Signal) -> Passage:
-    curve = curve_of(node.kind, node.parameters)
-    if x.variance is None:
-        return Passage(Signal(builder.map("mean", curve.value, x.mean, *curve.arguments)), lambda after, _: [after])
-    mean, slopes, curvatures, residuals = builder.map_several(
-        ["mean", "slopes", "curvatures", "residuals"], curve.moments, x.mean, x.variance, *curve.arguments
-    )
+def softmax(builder: PlanBuilder, node: Softmax, x: Signal) -> Passage:
+    """Only ever in a tail, whose points give the moments. Its slopes are averaged over the rows."""
+    logits, live = x.mean, builder.filled("live", 1, node.width)
+    largest = replace(builder.buffer("largest", logits.rows), is_column=True)
+    builder.call(softmax_rules.row_maxima, logits.rows, logits.width, logits.stride, logits, largest)
+    odds = builder.map("odds", softmax_rules.odds, logits, largest, live)
+    mass = builder.sum("mass", units.plus, odds)
+    shares = builder.map("shares", softmax_rules.share, odds, mass)
 
-    def back(after: Sensitivity, gather: Gather) -> list[Sensitivity]:
-        gather(after.slopes, residuals)
-        bent = builder.map("curvatures_before", units.chain_rule, after.slopes, after.curvatures, slopes, curvatures)
-        return [Sensitivity(builder.map("slopes_before", units.times, after.slopes, slopes), bent)]
+    def back(after: Sensitivity, _: Gather) -> list[Sensitivity]:
+        before = builder.zeros("slopes_before", node.width, after.slopes.rows)
+        sizes = before.rows, shares.rows, shares.stride
+        builder.call(softmax_rules.softmax_slopes, *sizes, node.log, shares, live, after.slopes, before)
+        return [Sensitivity(before)]
 
-    variance = builder.map("variance", units.activation_variance, slopes, x.variance, residuals)
-    return Passage(Signal(mean, variance), back, Feature(slopes))
+    result = builder.map("log_shares", softmax_rules.log_share, logits, largest, mass) if node.log else shares
+    return Passage(Signal(result, x.variance), back)
 
 
 def add(builder: PlanBuilder, left: Signal, right: Signal) -> Passage:

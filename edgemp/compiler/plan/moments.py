@@ -7,13 +7,13 @@ from edgemp.compiler.plan.builder import PlanBuilder
 from edgemp.compiler.plan.correction import Corrector
 from edgemp.compiler.plan.request import Estimate, Request, Spread
 from edgemp.compiler.plan.signals import Signal
-from edgemp.compiler.plan.softmax import through_softmax
 from edgemp.compiler.plan.steps import Place
 from edgemp.compiler.plan.sweeps import Sweep
+from edgemp.compiler.plan.tail import through_tail
 from edgemp.graph import structure
-from edgemp.graph.layers import Activation, Add, Concat, Dense, Dropout, LayerNorm, Node
+from edgemp.graph.layers import Add, Concat, Dense, Dropout, Node
 from edgemp.graph.network import Network
-from edgemp.graph.structure import InputCases, SoftmaxHead
+from edgemp.graph.structure import InputCases
 from edgemp.methods import Traits
 from edgemp.rules import cases as case_rules
 from edgemp.rules import vectors
@@ -21,23 +21,21 @@ from edgemp.rules import vectors
 
 def estimate(
     builder: PlanBuilder,
-    logits: Network,
-    heads: list[SoftmaxHead],
+    trunk: Network,
+    tail: Network | None,
     traits: Traits,
     request: Request,
     corrector: Corrector | None = None,
 ) -> Estimate:
-    noisy = bool(logits.every(Dropout)) or request.noise is not None
-    inner = replace(request, full=request.full or (noisy and bool(heads)))
-    cases = structure.input_cases(logits) if traits.skewed else None
+    noisy = bool(trunk.every(Dropout)) or request.noise is not None
+    inner = replace(request, full=request.full or (noisy and tail is not None))
+    cases = structure.input_cases(trunk) if traits.skewed else None
 
     def raw(asked: Request) -> Estimate:
-        return (
-            _enumerate(builder, logits, traits, cases, asked) if cases else _sweep(builder, logits, traits, asked, {})
-        )
+        return _enumerate(builder, trunk, traits, cases, asked) if cases else _sweep(builder, trunk, traits, asked, {})
 
     result = corrector.corrected(raw, inner) if corrector else raw(inner)
-    return replace(through_softmax(builder, heads, request, result, noisy), hidden=result.hidden) if heads else result
+    return replace(through_tail(builder, tail, request, result, noisy), hidden=result.hidden) if tail else result
 
 
 def diagonal_is_exact(network: Network, noisy_inputs: bool) -> bool:
@@ -46,7 +44,7 @@ def diagonal_is_exact(network: Network, noisy_inputs: bool) -> bool:
     correlated: set[Node] = set()
     for node in network.nodes:
         sources = [source for source in node.sources if source in noisy]
-        if sources and isinstance(node, Activation | LayerNorm):
+        if sources and structure.bends(node):
             return False
         if (isinstance(node, Add) and len(sources) > 1) or (isinstance(node, Dense) and node.source in correlated):
             return False
@@ -66,18 +64,18 @@ def _sweep(
     if variance is None and request.jacobian:
         variance = builder.filled("zeros", 0, network.input.width)
     blocks = structure.droq_blocks(network, next(iter(masks), None)) if corrects else {}
-    sweep = Sweep(builder, {network.input: Signal(request.x, variance)}, blocks, masks)
+    sweep = Sweep(builder, network, {network.input: Signal(request.x, variance)}, blocks, masks)
     sweep.forward(network.nodes)
     output = sweep.signals[network.output]
     hidden = None if blocks or masks else sweep.signals[structure.hidden_layer(network)].mean
     spread = Spread.zeros(builder, outputs, request.full)
     if corrects:
-        jacobian = sweep.backward(network, partial(spread.gather, builder), curved=traits.skewed)
+        jacobian = sweep.backward(partial(spread.gather, builder), curved=traits.skewed)
         if noise and jacobian:
             noise.add_to(builder, jacobian, spread)
         return Estimate(output.mean, spread, jacobian, sweep, hidden)
     with builder.when_given(request.jacobian_if):
-        jacobian = sweep.backward(network, lambda *_: None)
+        jacobian = sweep.backward(lambda *_: None)
     if output.variance and not request.full:
         spread = replace(spread, values=output.variance)
     elif output.variance:

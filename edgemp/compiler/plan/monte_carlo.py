@@ -3,26 +3,23 @@
 from edgemp.compiler.plan.builder import PlanBuilder
 from edgemp.compiler.plan.request import Estimate, Request, SensorNoise, Spread
 from edgemp.compiler.plan.signals import Signal
-from edgemp.compiler.plan.softmax import apply_softmax
 from edgemp.compiler.plan.steps import Place
 from edgemp.compiler.plan.sweeps import Sweep
+from edgemp.compiler.plan.tail import run_tail
 from edgemp.graph import draws, structure
 from edgemp.graph.layers import Dropout
 from edgemp.graph.network import Network
-from edgemp.graph.structure import SoftmaxHead
 from edgemp.methods import Method
 from edgemp.rules import sampling, units
 
 
-def sample(
-    builder: PlanBuilder, network: Network, heads: list[SoftmaxHead], method: Method, request: Request
-) -> Estimate:
-    noise, sites, outputs = request.noise, network.every(Dropout), network.output.width
+def sample(builder: PlanBuilder, network: Network, tail: Network | None, method: Method, request: Request) -> Estimate:
+    noise, sites, outputs = request.noise, network.every(Dropout), (tail or network).output.width
     noisy = structure.downstream(network, [network.input] if noise else sites)
     rounds = -(-method.samples // builder.instruction_set.batch_rows)
     rows = -(-method.samples // rounds)
 
-    sweep = Sweep(builder, {network.input: Signal(request.x)})
+    sweep = Sweep(builder, network, {network.input: Signal(request.x)})
     sweep.forward(node for node in network.nodes if node not in noisy)
     factor = _noise_factor(builder, noise)
 
@@ -40,6 +37,7 @@ def sample(
                 builder.call(sampling.drop_at_random, rows, y.width, y.stride, node.rate, key, first, x, x.step, y)
                 sweep.signals[node] = Signal(y)
             sweep.forward([node])
+        samples = sweep.signals[network.output]
         builder.call(
             sampling.tally,
             rows=rows,
@@ -48,7 +46,7 @@ def sample(
             first=first,
             limit=method.samples,
             weight=1 / (method.samples - 1),
-            samples=apply_softmax(builder, heads, sweep.signals[network.output].mean),
+            samples=(run_tail(builder, tail, samples).signals[tail.output] if tail else samples).mean,
             full=spread.full,
             mean=mean,
             spread=spread.values,

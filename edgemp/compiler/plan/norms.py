@@ -1,60 +1,63 @@
-"""Plan LayerNorm, alone and between a dropout and an activation (the DroQ block)."""
+"""Plan a norm, alone and between a dropout and an activation (the DroQ block)."""
 
 from edgemp.compiler.plan.builder import PlanBuilder
 from edgemp.compiler.plan.signals import Gather, Passage, Sensitivity, Signal
 from edgemp.compiler.plan.steps import Place
+from edgemp.compiler.plan.unitwise import curve_moments
 from edgemp.graph.layers import LayerNorm
 from edgemp.graph.structure import DroqBlock
 from edgemp.rules import layer_norm as rules
 from edgemp.rules import units
-from edgemp.rules.activations import curve_of
 
 
 def layer_norm(builder: PlanBuilder, norm: LayerNorm, x: Signal) -> Passage:
     live, gain, share = builder.filled("live", 1, norm.width), builder.parameter(norm, "gain"), 1 / norm.width
-    centre, per_spread = _statistics(builder, norm, x)
+    centre, per_spread, pull = _statistics(builder, norm, x)
     normalised = builder.map("normalised", rules.normalised, x.mean, centre, per_spread, live)
     factors = builder.map("factors", units.times, gain, per_spread)
     mean = builder.map("mean", units.times_plus, gain, normalised, builder.parameter(norm, "shift"))
+    # The direction in which the divisor grows, and so cancels a change.
+    radial = normalised if pull is per_spread else builder.map("radial", rules.normalised, x.mean, centre, pull, live)
 
     def back(after: Sensitivity, _: Gather) -> list[Sensitivity]:
         slopes = builder.map("direct_slopes", units.times, after.slopes, factors)
         curvatures = after.curvatures and builder.map(
             "curvatures_before", units.times_square, after.curvatures, factors
         )
-        level = builder.sum("level", units.add_product, slopes, live)
-        trend = builder.sum("trend", units.add_product, slopes, normalised)
-        slopes = builder.map("slopes_before", rules.uncancelled, slopes, level, trend, live, normalised, share)
+        level = builder.sum("level", units.add_product, slopes, live) if norm.centred else 0.0
+        trend = builder.sum("trend", units.add_product, slopes, radial)
+        slopes = builder.map("slopes_before", rules.uncancelled, slopes, level, trend, live, radial, share)
         return [Sensitivity(slopes, curvatures)]
 
     if x.variance is None:
         return Passage(Signal(mean), back)
     sums = (
-        builder.sum("level", units.add_product, x.variance, live),
-        builder.sum("trend", units.add_product, x.variance, normalised),
-        builder.sum("bend", units.add_noise, normalised, x.variance),
+        builder.sum("level", units.add_product, x.variance, live) if norm.centred else 0.0,
+        builder.sum("trend", units.add_product, x.variance, radial) if norm.centred else 0.0,
+        builder.sum("bend", units.add_noise, radial, x.variance),
     )
-    variance = builder.map("variance", rules.normalised_variance, x.variance, normalised, factors, *sums, share)
+    variance = builder.map(
+        "variance", rules.normalised_variance, x.variance, radial, factors, *sums, share, norm.centred
+    )
     return Passage(Signal(mean, variance), back)
 
 
 def droq(builder: PlanBuilder, block: DroqBlock, x: Signal) -> Passage:
     """Each unit is either kept or dropped. It acts on the outputs directly, and through the centre and the spread."""
-    norm, rate, curve = block.norm, block.dropout.rate, curve_of(block.activation.kind, block.activation.parameters)
+    norm, rate = block.norm, block.dropout.rate
     variance = x.variance or 0.0
     noise = builder.map("noise", units.dropout_noise, x.mean, x.variance, rate)
-    centre, per_spread = _statistics(builder, norm, Signal(x.mean, builder.map("noisy", units.plus, noise, variance)))
+    noisy = Signal(x.mean, builder.map("noisy", units.plus, noise, variance))
+    centre, per_spread, pull = _statistics(builder, norm, noisy)
     factors = builder.map("factors", units.times, builder.parameter(norm, "gain"), per_spread)
     kept_in, kept_variance_in, dropped_in = builder.map_several(
         ["kept_in", "kept_variance_in", "dropped_in"],
         *(rules.kept_and_dropped, x.mean, variance, factors, builder.parameter(norm, "shift"), centre, rate),
     )
-    kept, kept_slopes, kept_curvatures, kept_residuals = builder.map_several(
-        ["kept", "slopes", "curvatures", "kept_residuals"], curve.moments, kept_in, kept_variance_in, *curve.arguments
+    kept, kept_slopes, kept_curvatures, kept_residuals = curve_moments(
+        builder, block.activation, kept_in, kept_variance_in
     )
-    dropped, dropped_slopes, _, _ = builder.map_several(
-        ["dropped", "dropped_slopes", "unused", "unused"], curve.moments, dropped_in, 0.0, *curve.arguments
-    )
+    dropped, dropped_slopes, *_ = curve_moments(builder, block.activation, dropped_in, None)
     mean_out, variance_out, jumps, residuals = builder.map_several(
         ["mean", "variance", "jumps", "residuals"],
         *(rules.mixture, kept, kept_slopes, kept_variance_in, kept_residuals, dropped, rate),
@@ -62,7 +65,8 @@ def droq(builder: PlanBuilder, block: DroqBlock, x: Signal) -> Passage:
     # How each unit's mean moves with the centre and with the spread is the same for every output.
     with_centre, with_spread = builder.map_several(
         ["with_centre", "with_spread"],
-        *(rules.statistics_slopes, x.mean, factors, centre, per_spread, kept_slopes, dropped_slopes, rate, norm.width),
+        *(rules.statistics_slopes, x.mean, factors, centre, pull, kept_slopes, dropped_slopes),
+        *(rate, norm.width, norm.centred),
     )
 
     def back(after: Sensitivity, gather: Gather) -> list[Sensitivity]:
@@ -82,10 +86,19 @@ def droq(builder: PlanBuilder, block: DroqBlock, x: Signal) -> Passage:
     return Passage(Signal(mean_out, variance_out), back)
 
 
-def _statistics(builder: PlanBuilder, norm: LayerNorm, x: Signal) -> tuple[Place, Place]:
-    """Columns of each row's centre, and of the reciprocal of its expected spread."""
+def _statistics(builder: PlanBuilder, norm: LayerNorm, x: Signal) -> tuple[Place | float, Place, Place]:
+    """Columns of each row's centre, and of the 1 / R and 1 / Q of `inverse_divisor`."""
     live, share = builder.filled("live", 1, norm.width), 1 / norm.width
     variances = x.variance and builder.sum("variances", units.add_product, x.variance, live)
-    centre = builder.map("centre", units.times, builder.sum("total", units.add_product, x.mean, live), share)
+    centre: Place | float = 0.0
+    if norm.centred:
+        centre = builder.map("centre", units.times, builder.sum("total", units.add_product, x.mean, live), share)
     squares = builder.sum("squares", rules.add_squared_deviation, x.mean, centre, live)
-    return centre, builder.map("per_spread", rules.inverse_spread, squares, variances, share, norm.epsilon)
+    squared = builder.map("squared", rules.squared_spread, squares, variances, share, norm.epsilon, norm.centred)
+    if norm.margin or norm.floor:
+        per_spread, pull = builder.map_several(
+            ["per_spread", "pull"], rules.inverse_divisor, squared, norm.margin, norm.floor
+        )
+    else:
+        per_spread = pull = builder.map("per_spread", rules.inverse_spread, squared)
+    return centre, per_spread, pull

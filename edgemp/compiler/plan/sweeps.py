@@ -9,16 +9,19 @@ import numpy as np
 from edgemp.compiler.plan import layers, norms
 from edgemp.compiler.plan.builder import PlanBuilder
 from edgemp.compiler.plan.signals import Feature, Gather, Passage, Sensitivity, Signal
-from edgemp.compiler.plan.steps import Place
-from edgemp.graph.layers import Dense, Node
+from edgemp.compiler.plan.steps import Matrix, Place
+from edgemp.graph.coupling import coupling
+from edgemp.graph.layers import Dense, Node, Operation
 from edgemp.graph.network import Network
 from edgemp.graph.structure import DroqBlock
 from edgemp.rules import units
+from edgemp.support.arrays import Float64
 
 
 @dataclass
 class Sweep:
     builder: PlanBuilder
+    network: Network
     signals: dict[Node, Signal]
     blocks: dict[Node, DroqBlock] = field(default_factory=dict)
     masks: dict[Node, Place] = field(default_factory=dict)
@@ -34,8 +37,9 @@ class Sweep:
                     self.passages[node] = self._through(node, [self.signals[source] for source in self._sources(node)])
                 self.signals[node] = self.passages[node].signal
 
-    def backward(self, network: Network, gather: Gather, *, curved: bool = False) -> Place | None:
+    def backward(self, gather: Gather, *, curved: bool = False) -> Place | None:
         """Returns the Jacobian, if the inputs are noisy. Noise that is met on the way goes to `gather`."""
+        network = self.network
         pending: dict[Node, Sensitivity] = {}
 
         def send(node: Node, new: Sensitivity) -> None:
@@ -55,7 +59,7 @@ class Sweep:
         if isinstance(output, Dense):  # its slopes are its weights
             send(output.source, Sensitivity(self.builder.weight_rows(layers.matrix_of(self.builder, output))))
         else:
-            send(output, Sensitivity(self.builder.constant("identity", np.eye(output.width))))
+            send(output, Sensitivity(self.builder.constant("identity", np.eye(output.width), layout=output.width)))
         for node in reversed(network.nodes[1:]):
             if node in pending:
                 with self.builder.at(node):
@@ -75,4 +79,26 @@ class Sweep:
             return norms.droq(self.builder, self.blocks[node], sources[0])
         if node in self.masks:
             return layers.scale(self.builder, sources[0], self.masks[node])
-        return layers.through(self.builder, node, sources)
+        both_noisy = isinstance(node, Operation) and all(source.variance for source in sources)
+        return layers.through(self.builder, node, sources, self._covariance(node) if both_noisy else None)
+
+    def _covariance(self, pair: Node) -> Place | None:
+        builder, found, result = self.builder, coupling(self.network, pair), None
+        for origin, weights in found.weights.items():
+            if variance := self.signals[origin].variance:
+                matrix = _stored(f"{builder.label(pair)}_over_{builder.label(origin)}", weights, self.network.precision)
+                result = layers.total(builder, "covariance", result, builder.product("covariance", matrix, variance))
+        for gate in found.gates:  # the way back multiplies by the gate's slope
+            result = result and self.passages[gate].back(Sensitivity(result), lambda *_: None)[0].slopes
+        return result
+
+
+def _stored(name: str, weights: Float64, precision: str) -> Matrix:
+    """As small as the network's own weights."""
+    if precision == "float32":
+        return Matrix(name, weights.astype(np.float32))
+    steps = np.maximum(np.abs(weights).max(1), 1e-30) / 127
+    levels = weights / steps[:, None]
+    return Matrix(
+        name, (levels.round() if precision == "int8" else levels).astype(precision), None, steps.astype(np.float32)
+    )
