@@ -64,8 +64,7 @@ def _expected(bundle: Bundle, x: Float64, method: Method, noise: Float64) -> Exp
         status[((x < bundle.input_range[0]) | (x > bundle.input_range[1])).any(1)] |= Status.INPUT_OUT_OF_RANGE
     if bundle.guard:
         frozen = np.zeros_like(x) + (0 if plain or bundle.input_variance is None else bundle.input_variance)
-        trunk = structure.dropout_after_activations(structure.split_softmax(network)[0])
-        seen = familiarity(bundle.guard, trunk, method.traits, x, frozen)
+        seen = familiarity(bundle.guard, staged(network).trunk, method.traits, x, frozen)
         status[seen.unfamiliar] |= Status.UNFAMILIAR
         borderline[seen.borderline] |= Status.UNFAMILIAR
     if calibration:
