@@ -25,10 +25,10 @@ class Desktop:
         # Only here, so that checking a device does not wait for Numba to load.
         import numba
 
-        from edgemp.predictor import compile
+        from edgemp.predictor import Predictor
 
         self.toolchain = Toolchain(f"Numba {numba.__version__}", "", host_instruction_set().name)
-        self._predictor = compile(bundle, method=method.name, samples=method.samples, seed=method.seed)
+        self._predictor = Predictor(bundle, method)  # not warm, so that only what is called gets compiled
         self._bundle, self._method, self._outputs = bundle, method, bundle.outputs
 
     def predict(self, x: Float32) -> Prediction:

@@ -53,7 +53,7 @@ def test_bench_prints_json_with_budgets_and_the_desktop(edgemp):
     for figures in report["methods"].values():
         assert figures["median"] > network.multiply_adds
         assert figures["flash_bytes"] > 4 * network.parameter_count
-        assert figures["workspace_bytes"] > 0
+        assert figures["workspace_bytes"] > figures["predict_only_workspace_bytes"] > 0
 
 
 def test_a_missed_deadline_exits_with_1(edgemp):
@@ -72,8 +72,15 @@ def test_a_time_is_no_deadline_for_an_instruction_count(edgemp):
 def test_emit_reports_budgets_from_the_image(edgemp, tmp_path):
     ready_target("cortex-m4f")
     output = edgemp("emit", "net.emp", "-o", "out", "--target", "cortex-m4f").stdout
-    assert re.search(r"skew( +[\d,]+){4}", output)
+    assert re.search(r"skew( +[\d,]+){5}", output)
     assert [path.name for path in (tmp_path / "out").iterdir()] == ["net.h"]
+
+
+def test_emit_takes_its_flags_and_mentions_targets(edgemp, tmp_path):
+    flags = ["--name", "quick", "--method", "mc", "--samples", "64", "--project", "library", "--external-weights"]
+    assert "--target" in edgemp("emit", "net.emp", "-o", "out", *flags).stderr
+    assert {path.name for path in (tmp_path / "out").iterdir()} == {"quick.h", "quick.c", "quick.weights"}
+    assert "mc, 64 samples" in (tmp_path / "out" / "quick.h").read_text()
 
 
 def test_without_tools_emit_still_writes_and_targets_gives_install_lines(edgemp, tmp_path, monkeypatch):

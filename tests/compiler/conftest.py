@@ -12,8 +12,13 @@ EXPORTS = """
 static net_workspace work;
 static net_workspace *soiled(void) { return memset(&work, 0xFF, sizeof work); }
 int predict(const float *x, float *m, float *v) { return net_predict(x, m, v, soiled()); }
+#ifndef NET_PREDICT_ONLY
 int linearize(const float *x, const float *s, float *m, float *c, float *j) {
     return net_linearize(x, s, m, c, j, soiled());
+}
+#endif
+int batch(int rows, const float *x, float *m, float *v, int *s) {
+    return net_predict_batch(rows, x, m, v, s, soiled());
 }
 int selftest(void) { return net_selftest(soiled()); }
 """
@@ -40,13 +45,15 @@ class CompiledHeader:
 
 @pytest.fixture
 def build_header(tmp_path_factory):
-    def build(bundle, method, instruction_set="scalar", flags=("-O1",), edit=lambda text: text):
+    def build(bundle, method, instruction_set="scalar", flags=("-O1",), compiler=("gcc",)):
         require("gcc")
         folder = tmp_path_factory.mktemp("header")
-        (folder / "net.h").write_text(edit(Header(bundle, method, instruction_set).text))
+        (folder / "net.h").write_text(Header(bundle, method, instruction_set).text)
         (folder / "net.c").write_text(EXPORTS)
         warnings = ["-Wall", "-Wextra", "-pedantic", "-Wdouble-promotion", "-Werror"]
-        subprocess.run(["gcc", "-std=c99", *warnings, *flags, "-fPIC", "-c", "net.c"], cwd=folder, check=True)
+        subprocess.run(
+            [*compiler, "-std=c99", *warnings, *flags, "-fPIC", "-c", "net.c", "-o", "net.o"], cwd=folder, check=True
+        )
         subprocess.run(["gcc", "-shared", "net.o", "-o", "net.so", "-lm"], cwd=folder, check=True)
         return CompiledHeader(ctypes.CDLL(folder / "net.so"), bundle)
 

@@ -1,5 +1,6 @@
 """Numba, C and the reference agree on seeded random graphs."""
 
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -78,8 +79,15 @@ def test_numba_with_another_cpus_vector_width(lanes_from, build_header, monkeypa
     assert_all_agree(bundle, Method(), build_header(bundle, Method()))
 
 
-def test_fast_math_changes_neither_results_nor_the_status(build_header):
-    bundle = every_layer()
-    header = build_header(bundle, Method(), flags=("-O2", "-ffast-math"))
+@pytest.mark.parametrize("instruction_set", ["scalar", "host"])
+@pytest.mark.parametrize("compiler", [["gcc"], [sys.executable, "-m", "ziglang", "cc"]], ids=["gcc", "current clang"])
+def test_fast_math_changes_neither_results_nor_the_fail_safe(build_header, compiler, instruction_set):
+    chosen = instruction_sets.host_instruction_set().name if instruction_set == "host" else instruction_set
+    bundle = every_layer() if (compiler, instruction_set) == (["gcc"], "scalar") else mlp((6, 9, 9, 2), "silu")
+    header = build_header(bundle, Method(), chosen, flags=("-O2", "-ffast-math"), compiler=compiler)
     assert header.library.selftest() == 0
-    assert list(header.predict([[np.nan] * 6, [np.inf] * 6])[2]) == [edgemp.Status.NOT_FINITE] * 2
+    rows = [[np.nan] * 6, [0] * 5 + [np.inf], [3e38] * 6]
+    (mean, variance, status), (_, covariance, jacobian, linear_status) = header.predict(rows), header.linearize(rows)
+    assert {*status, *linear_status} == {edgemp.Status.NOT_FINITE}
+    assert np.isnan(mean).all() and np.isnan(jacobian).all()
+    assert np.isposinf(variance).all() and np.isposinf(covariance[:, 0, 0]).all()

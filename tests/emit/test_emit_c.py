@@ -28,6 +28,18 @@ def test_the_target_picks_the_instruction_set_and_needs_no_tools(tmp_path, monke
     assert f"Instruction set:  {instruction_set or host_instruction_set().name}\n" in text
 
 
+def test_a_name_and_samples_can_be_given(tmp_path):
+    path = edgemp.emit_c(mlp(), tmp_path, "mc", "cortex-m4f", name="slow-one", samples=200)
+    assert path.name == "slow_one.h"
+    assert "mc, 200 samples" in path.read_text() and "slow_one_predict(" in path.read_text()
+
+
+def test_too_few_samples_are_pointed_out(tmp_path):
+    with pytest.warns(UserWarning, match="drop nothing") as said:
+        edgemp.emit_c(mlp(rate=1e-5), tmp_path, "mc", "cortex-m4f")
+    assert said[0].filename == __file__
+
+
 def test_a_name_cannot_lead_out_of_the_folder(tmp_path):
     assert edgemp.emit_c(mlp(name="../a */ b"), tmp_path).parent == tmp_path
 
@@ -39,6 +51,8 @@ def test_a_name_cannot_lead_out_of_the_folder(tmp_path):
         ({"target": "numba"}, "Choose generic, aarch64"),
         ({"target": None}, "Choose generic, aarch64"),
         ({"bundle": "policy.emp"}, "edgemp.load"),
+        ({"name": ""}, "name must be"),
+        ({"samples": 1}, "samples must be"),
         ({"folder": None}, "folder"),
         ({"folder": __file__}, "Cannot write"),
     ],

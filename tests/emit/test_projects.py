@@ -31,22 +31,25 @@ def assert_prints_the_first_prediction(output):
     np.testing.assert_allclose(printed.T, [expected.mean[0], np.sqrt(expected.variance[0])], atol=1e-3)
 
 
-def test_the_cmake_project_builds_and_runs(tmp_path):
+@pytest.mark.parametrize("external", [False, True])
+def test_the_cmake_project_builds_and_runs(tmp_path, external):
     require("cmake", "make", "cc")
-    emission(BUNDLE, "skew", find_target("host"), "cmake", harness=True).write(tmp_path)
-    run(tmp_path, "cmake", "-B", "build")
+    emission(BUNDLE, "skew", find_target("host"), "cmake", not external, external_weights=external).write(tmp_path)
+    run(tmp_path, "cmake", "-B", "build", "-DPOLICY_PREDICT_ONLY=ON" if external else "-DPOLICY_PREDICT_ONLY=OFF")
     run(tmp_path, "cmake", "--build", "build")
+    assert (tmp_path / "build" / "libpolicy.a").is_file()
     assert b"100% tests passed" in run(tmp_path / "build", "ctest")
     assert_prints_the_first_prediction(run(tmp_path, "build/policy_example"))
 
 
-def test_emitting_again_is_allowed_but_not_over_the_users_own_project(tmp_path):
-    emitted = emission(BUNDLE, "plain", None, "cmake", harness=False)
+@pytest.mark.parametrize(("project", "own"), [("cmake", "CMakeLists.txt"), ("library", "policy.c")])
+def test_emitting_again_is_allowed_but_not_over_the_users_own_project(tmp_path, project, own):
+    emitted = emission(BUNDLE, "plain", None, project)
     assert emitted.write(tmp_path) == emitted.write(tmp_path)
-    (tmp_path / "CMakeLists.txt").write_text("project(robot)")
+    (tmp_path / own).write_text("project(robot)")
     with pytest.raises(EdgempError, match="another project"):
         emitted.write(tmp_path)
-    assert (tmp_path / "CMakeLists.txt").read_text() == "project(robot)"
+    assert (tmp_path / own).read_text() == "project(robot)"
 
 
 def test_two_cmake_projects_join_a_larger_one(tmp_path):
@@ -59,7 +62,7 @@ def test_two_cmake_projects_join_a_larger_one(tmp_path):
         add_subdirectory(policy)
         add_subdirectory(test)
         add_executable(robot robot.c)
-        target_link_libraries(robot edgemp::policy edgemp::test)
+        target_link_libraries(robot edgemp::policy_library edgemp::test)
     """)
     (tmp_path / "robot.c").write_text("""
         #include <policy.h>
@@ -68,8 +71,9 @@ def test_two_cmake_projects_join_a_larger_one(tmp_path):
         test_workspace second;
         int main(void) { return policy_selftest(&first) + test_selftest(&second); }
     """)
-    run(tmp_path, "cmake", "-B", "build")
+    run(tmp_path, "cmake", "-B", "build", "-DBUILD_SHARED_LIBS=ON", "-DPOLICY_PREDICT_ONLY=ON")
     run(tmp_path, "cmake", "--build", "build")
+    assert [path.name for path in tmp_path.glob("build/*/lib*")] == ["libpolicy.so"]
     assert subprocess.run([tmp_path / "build" / "robot"]).returncode == 0
 
 
@@ -128,6 +132,22 @@ def test_the_sketches_compile_for_arm(tmp_path, sketch, processor):
     assert compile_sketch(tmp_path, sketch, "arm-none-eabi-gcc", "arm-none-eabi-g++", f"-mcpu={processor}", "-Os")
 
 
+def test_the_sketches_bring_in_tinyusb_where_the_core_has_it(tmp_path):
+    require("g++")
+    emission(BUNDLE, "plain", None, "arduino").write(tmp_path)
+    for sketch in tmp_path.glob("examples/*/*.ino"):
+        needed = run(tmp_path, "g++", "-DUSE_TINYUSB", "-M", "-MG", "-x", "c++", sketch)
+        assert b"Adafruit_TinyUSB.h" in needed
+
+
+@pytest.mark.parametrize(
+    ("project", "with_harness", "external"), [("library", True, False), (None, True, True), ("arduino", False, True)]
+)
+def test_projects_that_cannot_work_are_refused(project, with_harness, external):
+    with pytest.raises(EdgempError, match="weights"):
+        emission(BUNDLE, None, None, project, with_harness, external_weights=external)
+
+
 def test_a_long_name_still_gives_each_method_its_own_header():
-    emitted = emission(mlp(name="n" * 200), None, None, None, harness=True)
+    emitted = emission(mlp(name="n" * 200), None, find_target("cortex-m0"), None, harness=True)
     assert len({header.prefix for header in emitted.headers}) == len(METHODS)

@@ -19,7 +19,7 @@ class Body:
         watch = monitor(planner.builder, bundle, method.name)
         self._entries = [predict, linearize, *filter(None, [block, watch])]
         self.isa, self.block_rows = isa, isa.batch_rows if block else 0
-        self.predict_tables, self.tables = _tables([predict]), _tables(self._entries)
+        self.predict_tables, self.tables = _tables([predict, *filter(None, [watch])]), _tables(self._entries)
         self.functions, self.used = self.printed(prefix)
 
         # Beyond the plan's buffers: room to align them, and for the self-test's row or a block's results.

@@ -2,6 +2,8 @@
 
 import math
 import textwrap
+from enum import IntEnum
+from functools import partial, reduce
 
 import numpy as np
 
@@ -13,18 +15,21 @@ from edgemp.status import Status
 
 LINE_LENGTH = 120
 
-# Each operator's precedence, and the least that its left and right operands need to go without brackets. Prefixes
-# have 4, and names and calls 5. Operands of bitwise and logical operators get the brackets that warnings ask for.
-_PRECEDENCE = {
-    **dict.fromkeys(("*", "/", "%"), (3, 3, 4)),
-    **dict.fromkeys(("+", "-"), (2, 2, 3)),
-    **dict.fromkeys(COMPARISONS, (1, 2, 2)),
-    **dict.fromkeys(("&", "|", "^", "<<", ">>", "&&", "||"), (1, 3, 3)),
-}
+_CHAINS = ({"*", "/", "%"}, {"+", "-"})
+"""Only these go without brackets, from left to right. MISRA asks for them wherever precedence would decide."""
+_BINARY = (*_CHAINS[0], *_CHAINS[1], *COMPARISONS, "&", "|", "^", "<<", ">>", "&&", "||")
 _TYPES = {Type.IN: "const float *", Type.OUT: "float *", Type.HALVES: "const uint16_t *", Type.BYTES: "const int8_t *"}
 _TYPES |= {Type.FLOAT: "float ", Type.INT: "int ", Type.BOOL: "int ", Type.VOID: "void "}
 _TYPES |= {Type.LANES: "float ", Type.BITS: "uint32_t ", Type.MASK: "int "}  # on a scalar core
 _PREFIXES = {"negate": "-", "not": "!", "int": "(int)", "float": "(float)"}
+
+
+class _Form(IntEnum):
+    """How tightly a spelling holds together."""
+
+    LOOSE = 0
+    PREFIXED = 1
+    WHOLE = 2
 
 
 def float_literal(value: float) -> str:
@@ -90,9 +95,13 @@ class CPrinter:
     def _statement(self, statement: ir.Statement) -> list[str]:
         spell = self._expression
         match statement:
+            case ir.Declare(variable, ir.Apply(_, operator) as value) if self._scalar and operator in COMPARISONS:
+                return [f"{self._declaration(variable)} = ({spell(value)}) ? 1 : 0;"]
             case ir.Declare(variable, value):
                 return [f"{self._declaration(variable)}{f' = {spell(value)}' if value else ''};"]
-            case ir.Assign(variable, ir.Apply(_, "+" | "*" | "|" as operator, (left, right))) if left is variable:
+            case ir.Assign(variable, ir.Apply(kind, "+" | "*" | "|" as operator, (left, right))) if (
+                left is variable and kind not in ir.POINTERS
+            ):
                 return [f"{variable.name} {operator}= {spell(right)};"]
             case ir.Assign(variable, value):
                 return [f"{variable.name} = {spell(value)};"]
@@ -100,73 +109,90 @@ class CPrinter:
                 return [f"{spell(effect)};"]
             case ir.For(ir.Variable(name=i), start, stop, step, body):
                 advance = f"++{i}" if step == 1 else f"{i} += {step}"
-                head = f"for (int {i} = {spell(start)}; {i} < {spell(stop)}; {advance}) {{"
+                head = f"for (int {i} = {spell(start)}; {i} < {spell(stop, _Form.PREFIXED)}; {advance}) {{"
                 return [head, *_indented(self._block(body)), "}"]
             case ir.If(condition, body, otherwise):
                 rest = ["} else {", *_indented(self._block(otherwise))] if otherwise else []
-                return [f"if ({spell(condition)}) {{", *_indented(self._block(body)), *rest, "}"]
+                return [f"if ({self._test(condition)}) {{", *_indented(self._block(body)), *rest, "}"]
 
-    def _expression(self, expression: ir.Expression, context: int = 0) -> str:
-        """`context` is the precedence below which the expression needs brackets."""
-        text, precedence = self._spelling(expression)
-        return f"({text})" if precedence < context else text
+    def _expression(self, expression: ir.Expression, needs: _Form = _Form.LOOSE) -> str:
+        text, form = self._spelling(expression)
+        return f"({text})" if form < needs else text
 
-    def _spelling(self, expression: ir.Expression) -> tuple[str, int]:
+    def _test(self, condition: ir.Expression) -> str:
+        """C keeps a truth value in an int, which MISRA wants compared."""
+        if isinstance(condition, ir.Variable | ir.Call):
+            return f"{self._expression(condition)} != 0"
+        if isinstance(condition, ir.Apply) and condition.operation == "any_lane" and self._scalar:
+            return self._test(condition.arguments[0])
+        return self._expression(condition)
+
+    def _spelling(self, expression: ir.Expression) -> tuple[str, _Form]:
         match expression:
             case ir.Literal(Type.FLOAT, value) if not math.isfinite(value):
                 name = "NAN" if math.isnan(value) else "INFINITY"  # those of math.h do not survive -ffast-math
-                return f"{'-' * (value < 0)}{self._prefix.upper()}_{name}", 4
+                return f"{'-' * (value < 0)}{self._prefix.upper()}_{name}", _Form.PREFIXED
             case ir.Literal(Type.FLOAT, value):
-                return float_literal(value), 4
+                return float_literal(value), _Form.PREFIXED
             case ir.Literal(Type.BITS, value):
                 text = f"{int(value)}u" if value < 256 else f"0x{int(value):08X}u"
-                return text if self._scalar else self._primitive("splat_bits", [text]), 5
+                return text if self._scalar else self._primitive("splat_bits", [text]), _Form.WHOLE
             case ir.Literal(_, Status() as bits):
                 names = [f"{self._prefix.upper()}_{bit.name}" for bit in Status if bit in bits]
-                return " | ".join(names), 5 if len(names) == 1 else 1
+                return " | ".join(names), _Form.WHOLE if len(names) == 1 else _Form.LOOSE
             case ir.Literal(_, value):
-                return str(int(value)), 4
+                return str(int(value)), _Form.PREFIXED
             case ir.Variable(_, name):
-                return name, 5
-            case ir.Buffer(_, name):
-                return f"w + {name}", 2
+                return name, _Form.WHOLE
             case ir.Constant(_, name):
-                return f"{self._prefix}_{name}", 5
+                return f"{self._prefix}_{name}", _Form.WHOLE
+            case ir.Buffer() | ir.Apply(_, "+") if expression.type in ir.POINTERS:
+                return f"&{self._element(expression)}", _Form.PREFIXED
             case ir.Call(_, function, arguments, results):
                 passed = [*map(self._expression, arguments), *(f"&{result.name}" for result in results)]
-                return f"{self._prefix}_{function.name}({', '.join(passed)})", 5
+                return f"{self._prefix}_{function.name}({', '.join(passed)})", _Form.WHOLE
             case ir.Apply(_, operation, arguments):
                 return self._operation(operation, arguments)
         raise NotImplementedError(expression)
 
-    def _operation(self, operation: str, arguments: tuple[ir.Expression, ...]) -> tuple[str, int]:
-        spell = self._expression
+    def _element(self, pointer: ir.Expression, *offsets: ir.Expression) -> str:
+        """An array and one index, so that no arithmetic is done on pointers."""
+        match pointer:
+            case ir.Apply(_, "+", (base, offset)):
+                return self._element(base, offset, *offsets)
+            case ir.Buffer(_, name):
+                return self._element(ir.Variable(Type.OUT, "w"), ir.Variable(Type.INT, name), *offsets)
+        index = reduce(lambda left, right: ir.Apply(Type.INT, "+", (left, right)), offsets)
+        return f"{self._expression(pointer, _Form.WHOLE)}[{self._expression(index)}]"
+
+    def _operation(self, operation: str, arguments: tuple[ir.Expression, ...]) -> tuple[str, _Form]:
+        spell, operand = self._expression, partial(self._expression, needs=_Form.PREFIXED)
         if self._scalar:
             if operation in ("splat", "total", "first_lane", "any_lane"):
                 return self._spelling(arguments[0])
             if operation == "splat_bits":
-                return f"(uint32_t){spell(arguments[0], 5)}", 4
+                return f"(uint32_t){spell(arguments[0], _Form.WHOLE)}", _Form.PREFIXED
             operation = {"load": "read", "store": "write", "select": "?"}.get(operation, operation)
         match operation, arguments:
             case "read", (pointer, index):
-                return f"{spell(pointer, 5)}[{spell(index)}]", 5
+                return self._element(pointer, index), _Form.WHOLE
             case "write", (pointer, index, value):
-                return f"{spell(pointer, 5)}[{spell(index)}] = {spell(value)}", 0
+                return f"{self._element(pointer, index)} = {spell(value)}", _Form.LOOSE
             case "given", (pointer,):
-                return self._spelling(pointer)
+                return f"{operand(pointer)} != NULL", _Form.LOOSE
             case "fma", (a, ir.Apply(_, "splat", (ir.Variable() as b,)), c) if self._scalar_operands:
-                return self._primitive("fma_scalar", [spell(a), spell(b), spell(c)]), 5
+                return self._primitive("fma_scalar", [spell(a), spell(b), spell(c)]), _Form.WHOLE
             case "<" | ">", (a, b) if a.type is Type.LANES and not self._scalar:
                 larger, smaller = (a, b) if operation == ">" else (b, a)
-                return self._primitive("greater", [spell(larger), spell(smaller)]), 5
+                return self._primitive("greater", [spell(larger), spell(smaller)]), _Form.WHOLE
             case "?", (condition, a, b):
-                return f"{spell(condition, 1)} ? {spell(a, 2)} : {spell(b, 2)}", 0
-            case _, (operand,) if operation in _PREFIXES:
-                return _PREFIXES[operation] + spell(operand, 5), 4
-            case _, (left, right) if operation in _PRECEDENCE:
-                level, left_needs, right_needs = _PRECEDENCE[operation]
-                return f"{spell(left, left_needs)} {operation} {spell(right, right_needs)}", level
-        return self._primitive(operation, [spell(argument) for argument in arguments]), 5
+                return f"({self._test(condition)}) ? {operand(a)} : {operand(b)}", _Form.LOOSE
+            case _, (only,) if operation in _PREFIXES:
+                return _PREFIXES[operation] + spell(only, _Form.WHOLE), _Form.PREFIXED
+            case _, (left, right) if operation in _BINARY:
+                chained = isinstance(left, ir.Apply) and any({operation, left.operation} <= chain for chain in _CHAINS)
+                return f"{(spell if chained else operand)(left)} {operation} {operand(right)}", _Form.LOOSE
+        return self._primitive(operation, [spell(argument) for argument in arguments]), _Form.WHOLE
 
     def _primitive(self, name: str, arguments: list[str]) -> str:
         self.primitives.add(name)

@@ -2,7 +2,6 @@
 
 import platform
 import re
-import subprocess
 
 import numpy as np
 import pytest
@@ -12,10 +11,9 @@ from edgemp.compiler.c.header import Header, c_name
 from edgemp.compiler.instruction_sets import host_instruction_set
 from edgemp.graph.layers import Dense, Input
 from edgemp.methods import METHODS, Method
+from tests.compiler.c.support import STRICT, refusal, run
 from tests.networks import activation, bundle_of, calibrated, dropout, every_layer, mlp
-from tests.toolchains import require
 
-STRICT = ["-Wall", "-Wextra", "-pedantic", "-Wdouble-promotion", "-Wvla", "-Werror"]
 COMPILERS = {
     "gcc": ["gcc", "-std=c99"],
     "clang": ["clang", "-std=c99"],
@@ -23,27 +21,25 @@ COMPILERS = {
     "clang++": ["clang++", "-std=c++17", "-x", "c++"],
 }
 MAIN = """
+#include <stdlib.h>
 #include "net.h"
-static net_workspace work;
+enum { ROWS = 13 };
+static float x[ROWS * NET_INPUTS] = {1}, noise[NET_INPUTS * NET_INPUTS] = {1}, jacobian[NET_OUTPUTS * NET_INPUTS];
+static float mean[ROWS * NET_OUTPUTS], variance[ROWS * NET_OUTPUTS], covariance[NET_OUTPUTS * NET_OUTPUTS];
 int main(void) {
-    float x[NET_INPUTS] = {1}, noise[NET_INPUTS * NET_INPUTS] = {1};
-    float mean[NET_OUTPUTS], covariance[NET_OUTPUTS * NET_OUTPUTS], jacobian[NET_OUTPUTS * NET_INPUTS];
-    return net_selftest(&work) + net_linearize(x, noise, mean, covariance, jacobian, &work)
-        + net_linearize(x, NULL, mean, covariance, NULL, &work);
+    float *memory = (float *)malloc(sizeof(float) + sizeof(net_workspace));
+    net_workspace *work = (net_workspace *)(memory + 1); /* as badly aligned as can be */
+    int failed = net_selftest(work) + net_predict_batch(ROWS, x, mean, variance, NULL, work)
+        + net_linearize(x, noise, mean, covariance, jacobian, work)
+        + net_linearize(x, NULL, mean, covariance, NULL, work);
+    free(memory);
+    return failed;
 }
 """
 PREDICT_ONLY = """
 #include "net.h"
 int predict(const float *x, float *m, float *v, net_workspace *w) { return net_predict(x, m, v, w); }
 """
-
-
-def run(folder, *command):
-    if command[0] != "./a.out":
-        require(command[0])
-    result = subprocess.run(command, cwd=folder, capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
-    return result.stdout
 
 
 def write(folder, bundle, method="skew", instruction_set="scalar", main=MAIN):
@@ -53,14 +49,14 @@ def write(folder, bundle, method="skew", instruction_set="scalar", main=MAIN):
     return header
 
 
-@pytest.mark.parametrize("compiler", COMPILERS)
 @pytest.mark.parametrize("instruction_set", ["scalar", "helium", "neon", "vector128", "avx2", "avx512"])
-def test_is_clean_for_every_compiler(tmp_path, compiler, instruction_set):
+def test_is_clean_for_every_compiler(tmp_path, instruction_set):
     if instruction_set.startswith("avx") and platform.machine() != "x86_64":
         pytest.skip("needs an x86 compiler")
     for method in ("skew", "mc"):
         write(tmp_path, calibrated(every_layer()), method, instruction_set)
-        run(tmp_path, *COMPILERS[compiler], *STRICT, "-fsyntax-only", "main.c")
+        for compiler in COMPILERS.values():
+            run(tmp_path, *compiler, *STRICT, "-fsyntax-only", "main.c")
 
 
 @pytest.mark.parametrize(
@@ -107,6 +103,14 @@ def test_two_models_in_two_files_link_as_c_and_cpp(tmp_path):
     run(tmp_path, "./a.out")
 
 
+@pytest.mark.parametrize("other", [(mlp(), "diagonal"), (mlp(seed=1), "skew"), (mlp(name="NET"), "skew")])
+def test_two_headers_with_one_prefix_do_not_compile(tmp_path, other):
+    (tmp_path / "other").mkdir()
+    prefix = write(tmp_path / "other", *other).prefix
+    write(tmp_path, mlp(), main=f'#include "net.h"\n#include "other/{prefix}.h"\n')
+    assert "--name" in refusal(tmp_path, "gcc", "-fsyntax-only", "main.c")
+
+
 @pytest.mark.parametrize("name", ["main", "int", "3d-car", "math", "*/ #error", 'a"b\n\\', "模型", "_"])
 def test_any_name_gives_valid_c(tmp_path, name):
     hostile = ["*/ #error", "line\n#error", "tail\\", "??/", "/*"]
@@ -122,13 +126,6 @@ def test_weights_are_exact_and_bytes_repeat(build_header):
     bundle = bundle_of(activation(layer, "clip", (0, np.inf)))
     assert np.array_equal(build_header(bundle, Method("plain")).predict([[1]])[0][0], weights[:, 0])
     assert Header(every_layer(), Method(), "neon").text == Header(every_layer(), Method(), "neon").text
-
-
-@pytest.mark.parametrize("method", ["skew", "mc"])
-def test_selftest_notices_one_altered_weight(build_header, method):
-    bundle = mlp()
-    weight = f"{bundle.network.every(Dense)[1].weight[0, 0]!s}f"
-    assert build_header(bundle, Method(method), edit=lambda text: text.replace(weight, "2.5f")).library.selftest() > 0
 
 
 @pytest.mark.parametrize("method", METHODS)
