@@ -31,6 +31,7 @@ class Arithmetic:
         self.wiring = Wiring(width)
         self.name = ""
         self.place = ""
+        self.mask_count = 0
         self._draw_count = 0
         self._draws_in_masks: set[int] = set()
 
@@ -211,6 +212,7 @@ class Arithmetic:
     def _masked(self, source: Node, mask: noise.Noise, drawn: Float64) -> Node:
         """A site divides by the chance of being kept. A scaling makes up for a model that does not, or does later."""
         rate, kept = mask.as_mask(self._draws_in_masks)
+        self.mask_count += 1
         scale = kept * (1 - rate)
         site = Site(name=self.name, sources=(source,), rate=rate, drawn=np.divide(drawn, scale + (scale == 0)))
         if isinstance(source, Scale) and _cancels(source, scale, exactly=False):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 
@@ -80,7 +80,10 @@ class NetworkBuilder(Arithmetic):
     def sums(self, rows: Value, factor: float = 1) -> Value:
         """A few short sums, as in a matrix times a vector, are cheapest as one dense layer."""
         is_ours, weights = (rows.units >= 0).any(-1), np.full((1, rows.shape[1]), factor)
-        if is_ours.sum() < 2 or rows.units[is_ours].size > _MAX_JOINT_SUM or (rows.units == CONSTANT).all(-1).any():
+        is_long = rows.units[is_ours].size > _MAX_JOINT_SUM
+        if is_long and _is_across_vectors(rows):
+            return self.multiply(_folded(self.add, rows), factor)
+        if is_long or is_ours.sum() < 2 or (rows.units == CONSTANT).all(-1).any():
             return self.dense(rows, Value.of(weights))
         joint = self.dense(rows[is_ours].reshaped(-1), Value.of(np.kron(np.eye(is_ours.sum()), weights)))
         units = np.full(rows.shape[0], OTHER_ROW)
@@ -179,9 +182,17 @@ class NetworkBuilder(Arithmetic):
 
 
 def _folded(combine: Callable[[Value, Value], Value], rows: Value) -> Value:
+    if _is_across_vectors(rows):
+        return reduce(combine, (rows[:, column] for column in range(rows.shape[1])))[:, None]
     while half := rows.shape[1] // 2:
         rows = Value.joined([combine(rows[:, :half], rows[:, half : 2 * half]), rows[:, 2 * half :]])
     return rows
+
+
+def _is_across_vectors(rows: Value) -> bool:
+    """Whether each column is a vector of the network, as when members or the parts of a set are pooled."""
+    firsts = rows.units[rows.units[:, 0] >= 0, 0]
+    return len(firsts) > rows.shape[1] > 1 and bool((np.diff(firsts) == 1).all())
 
 
 def _along_channels(values: Value, x: Value) -> Value:

@@ -19,12 +19,13 @@ CONVOLUTION = (
     " Freeze the MLP that follows them."
 )
 CHANNEL_DROPOUT = "channel dropout (Dropout1d, 2d or 3d) has other mathematics. Train with nn.Dropout."
-NOT_A_MOVE = f"its indices depend on the input, or it accumulates. {LEAVE_IT_OUT}"
+NOT_A_MOVE = f"its indices depend on the input, or it accumulates. To choose by a mask, use where. {LEAVE_IT_OUT}"
 RANDOM = (
     "it draws random numbers that are no dropout mask, as sampling and concrete dropout do."
     " A mask keeps or zeroes each unit at a fixed rate. For a policy, freeze the mean action."
 )
 WHOLE_NUMBERS = "it rounds to whole numbers. Keep the model in floating point, as with floor or round."
+AUTOGRAD = "it differentiates itself with autograd. Freeze the inner function, and `linearize` gives its Jacobian."
 BRANCH = "it reads a value into Python, so its path may depend on the input. Keep forward() in tensor operations."
 UNSUPPORTED = f"it is not among the layers that edgemp supports. {LEAVE_IT_OUT}"
 QUANTISED = "the model is already quantised. Freeze the float model, then shrink the bundle with `edgemp quantize`."

@@ -71,6 +71,7 @@ FUNCTIONS = EXPORTABLE | {
     "bilinear": lambda x: F.bilinear(x, torch.cat([x, x[:, :2]], 1), WEIGHTS.transpose(1, 2), torch.ones(2)),
     "rms_norm": lambda x: F.rms_norm(x, (4,), torch.arange(4.0)),
     "zeroes_by_index": _zeroes_by_index,
+    "distances": lambda x: torch.cdist(x, WEIGHTS[0]),
     "diagonal": torch.diag_embed,
 }
 
@@ -126,6 +127,14 @@ def test_behind_dropout_what_is_nearly_a_known_layer_stays_as_written(layer):
 def test_a_norms_epsilon_stays_where_it_stood(layer, fields):
     (norm,) = edgemp.freeze(around(layer), ROWS).network.every(LayerNorm)
     np.testing.assert_allclose((norm.centred, norm.epsilon, norm.margin, norm.floor), fields, rtol=1e-5, atol=1e-30)
+
+
+@pytest.mark.parametrize("pool", [torch.mean, torch.amax])
+def test_pooling_over_a_set_takes_a_layer_for_each_of_its_parts(pool):
+    model = Model(lambda m, x: m.drop(pool(m.each(x.view(-1, 4, 1)).tanh(), 1)), each=nn.Linear(1, 100))
+    bundle = edgemp.freeze(model, ROWS)
+    assert_same(bundle, model)
+    assert bundle.network.multiply_adds == 400 and len(bundle.network.nodes) < 25
 
 
 def test_a_heading_from_onnx_has_no_pole(tmp_path):

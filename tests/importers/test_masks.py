@@ -135,12 +135,39 @@ class Resampled(nn.Module):
         return h * self.noise / (1 - P)
 
 
-@pytest.mark.parametrize(("kind", "was_called"), [(LazyDropout, False), (ClearedDropout, True), (Resampled, True)])
+class ForParticles(LazyDropout):
+    mask = torch.ones(len(ROWS), 6)
+
+    def sample_new_mask(self, batch_size):
+        self.mask = SPELLINGS["threshold"](torch.ones(batch_size, 6))
+
+
+@pytest.mark.parametrize(
+    ("kind", "was_called"), [(LazyDropout, False), (ClearedDropout, True), (Resampled, True), (ForParticles, True)]
+)
 def test_a_mask_that_is_kept_between_calls(kind, was_called):
     model = dropping_with(kind())
     before = model(torch.tensor(ROWS)) if was_called else None
     assert_is_plain_dropout(edgemp.freeze(model, ROWS))
     assert torch.equal(model(torch.tensor(ROWS)), before) if was_called else model.drop.mask is None
+
+
+def test_a_mask_that_both_modes_draw_and_one_applies():
+    def forward(m, x):
+        mask = SPELLINGS["bernoulli"](torch.ones(6))
+        return m.fc2(m.fc1(x).tanh() * (mask if m.training else 1))
+
+    assert_is_plain_dropout(edgemp.freeze(Model(forward), ROWS))
+
+
+class Pruned(Model):
+    def reset_mask(self):
+        self.mask.fill_(1)
+
+
+def test_a_reset_that_draws_no_mask_is_left_alone():
+    model = Pruned(lambda m, x: m.mlp(x * m.mask), mask=torch.tensor([1.0, 0, 1, 0]))
+    assert_same(edgemp.freeze(model, ROWS), model)
 
 
 def test_a_mask_that_is_never_drawn_again_is_frozen_aloud():

@@ -53,6 +53,7 @@ REFUSED = {
     "distant_jump": (lambda: around(lambda x: torch.where(x > 500, 0.0, F.softplus(x))), "noise reaches.*jump"),
     "logarithm_behind_dropout": (lambda: Model(lambda m, x: (m.mlp(x) + 9).log()), "noise reaches.*'log'.*domain"),
     "erf": (lambda: around(torch.erf), "erf in the model's forward.*not among"),
+    "autograd": (lambda: around(lambda x: torch.autograd.grad(x.sum(), x)[0]), "autograd.*linearize"),
     "bessel": (lambda: around(torch.i0), "i0 in the model's forward.*not among"),
     "strided_conv": (lambda: Model(lambda m, x: F.conv1d(x[:, None], torch.ones(1, 1, 1), stride=2)), "convolutional"),
     "argmax": (lambda: Model(lambda m, x: m.mlp(x).argmax(1)), "argmax.*layer:NAME"),

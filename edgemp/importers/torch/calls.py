@@ -17,9 +17,10 @@ from edgemp.errors import EdgempError
 from edgemp.importers.capture import Feed
 from edgemp.importers.outputs import LAYER, chosen_outputs, keys_of
 from edgemp.importers.torch.internals import optimized_execution
-from edgemp.importers.torch.kept_masks import masks_forgotten, reset_masks
+from edgemp.importers.torch.kept_masks import Reset, masks_forgotten
 from edgemp.importers.torch.observer import Observer
 from edgemp.importers.torch.places import Places
+from edgemp.importers.torch.recorder import Recorder
 from edgemp.importers.torch.signatures import Signature
 from edgemp.importers.wiring import Value
 from edgemp.support.arrays import Float64
@@ -36,6 +37,7 @@ class Caller:
     training: tuple[str, ...] = ()
     """The paths of the modules that are put in train mode for each call."""
     without_normal_noise: bool = False
+    resets: tuple[Reset, ...] = ()
 
     def set_training(self, training: bool) -> None:
         if hasattr(self.module, "training"):  # torch.jit.freeze removes it
@@ -61,7 +63,8 @@ class Caller:
             observer.places = Places(self.module)
         with torch.inference_mode(), optimized_execution(False), self._partly_training():
             with masks_forgotten(self.module, observer), observer.watching(self.without_normal_noise):
-                reset_masks(self.module)
+                for reset in self.resets:
+                    reset(self.module, len(arguments[0]))
                 result = self._forward(arguments)
                 tensors = dict(_named_tensors(result, "", keys))
             outputs = {name: observer.result_of(tensor) for name, tensor in tensors.items()}
@@ -75,6 +78,14 @@ class Caller:
         """With dropout off, concatenated."""
         outputs = self.call(self.arguments(feed, row), observer).values()
         return np.concatenate([feed.first_row(output.numbers) for output in outputs])
+
+    def recorded(self, feed: Feed, row: Float64) -> tuple[Recorder, dict[str, Value]]:
+        recorder = Recorder(feed.width, self.module)
+        with torch.inference_mode():
+            arguments = self.arguments(feed, row)
+            for tensor, units in zip(arguments, feed.units(recorder.builder.wiring.input_units), strict=True):
+                recorder.mark(tensor, units)
+        return recorder, self.call(arguments, recorder)
 
     @contextmanager
     def _partly_training(self) -> Iterator[None]:

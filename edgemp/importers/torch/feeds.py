@@ -1,5 +1,6 @@
 """A module states neither its arguments' shapes nor whether it takes a batch. Find both by calling it."""
 
+import re
 from itertools import combinations, count, islice, pairwise
 
 import numpy as np
@@ -82,6 +83,8 @@ def _divisions(width: int, arguments: int) -> list[tuple[Shape, ...]]:
 def _misfit(caller: Caller, given: int, error: Exception) -> EdgempError:
     if refusal := _refused_layer(caller.module):
         return refusal
+    if re.search("requires?.grad", str(error)):
+        return refusals.refusal("the model", refusals.AUTOGRAD)
     if (needed := certain_width(caller)) and needed != given:
         return wrong_width(given, needed)
     return EdgempError(

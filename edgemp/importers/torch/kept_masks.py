@@ -3,9 +3,9 @@
 import inspect
 import re
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, jit, nn
@@ -13,54 +13,61 @@ from torch import Tensor, jit, nn
 from edgemp.importers.torch.internals import BUFFERS
 from edgemp.importers.torch.observer import Observer
 
-_RESET = re.compile("_?(re)?(set|sample|draw|fresh|new|clear|update)(_noise|_dropout|_(dropout_)?masks?)?")
-_DROPOUT = re.compile("drop|mask", re.IGNORECASE)
+_RESET = re.compile(r"_?(re)?(set|sample|draw|fresh|new|clear|update|generate|init)(_\w+)?")
+_OF_DROPOUT = re.compile("drop|mask|resample", re.IGNORECASE)
+_BATCH = re.compile("batch|particles|rows")
 
 
-def reset_masks(model: nn.Module) -> None:
-    """A bare `reset` is called only where it cannot be meant for weights or for a recurrent state."""
-    for module in model.modules():
-        for name in _resets(type(module)):
-            is_dropout = _DROPOUT.search(type(module).__name__) and next(module.parameters(), None) is None
-            if is_dropout or name == "resample" or _DROPOUT.search(name):
-                getattr(module, name)()
+class Reset(NamedTuple):
+    """A method that may draw or clear a mask."""
+
+    path: str
+    method: str
+    batch_parameters: tuple[str, ...]
+
+    def __call__(self, model: nn.Module, batch: int) -> None:
+        getattr(model.get_submodule(self.path), self.method)(**dict.fromkeys(self.batch_parameters, batch))
+
+
+def possible_resets(model: nn.Module) -> Iterator[Reset]:
+    """Judged by their names. A bare `reset` counts only where it cannot be meant for weights or a recurrent state."""
+    for path, module in model.named_modules():
+        is_dropout = _OF_DROPOUT.search(type(module).__name__) and next(module.parameters(), None) is None
+        for name in filter(_RESET.fullmatch, dir(type(module))):
+            method, is_named = getattr(type(module), name), is_dropout or _OF_DROPOUT.search(name)
+            if is_named and inspect.isfunction(method) and not hasattr(nn.Module, name):
+                parameters = list(inspect.signature(method).parameters.values())[1:]
+                needed = [p.name for p in parameters if p.default is p.empty and p.kind is p.POSITIONAL_OR_KEYWORD]
+                if all(map(_BATCH.search, needed)):
+                    yield Reset(path, name, tuple(p.name for p in parameters if _BATCH.search(p.name)))
 
 
 @contextmanager
 def masks_forgotten(model: nn.Module, observer: Observer) -> Iterator[None]:
     """Afterwards the model no longer has the masks that it drew."""
-    modules = [module for module in model.modules() if not isinstance(module, jit.ScriptModule)]
-    before = [_state(module) for module in modules]
+    before = {module: _state(module) for module in model.modules() if not isinstance(module, jit.ScriptModule)}
     try:
         yield
     finally:
-        for module, state in zip(modules, before, strict=True) if observer.site_count else ():
-            for name, value in _state(module).items():
-                if value is not state.get(name) and _is_mask(value):
-                    setattr(module, name, state[name]) if name in state else delattr(module, name)
+        for module, state in before.items() if observer.site_count else ():
+            for name in (name for name, now in _state(module).items() if now is not state.get(name) and _is_mask(now)):
+                if name in state:
+                    setattr(module, name, state[name])
+                else:
+                    delattr(module, name)
 
 
 def warn_of_fixed_masks(model: nn.Module, site_names: list[str]) -> None:
     for path, module in model.named_modules():
-        if "drop" not in type(module).__name__.lower() or any(name.startswith(path) for name in site_names):
-            continue
-        if masks := [name for name, value in _state(module).items() if _is_mask(value) and value.any() > value.all()]:
-            warnings.warn(
-                f"Layer {path!r} ({type(module).__name__}) keeps a mask, {masks[0]}, and never draws another, so it is"
-                " frozen as constants. If it is dropout, give it a method reset_mask() that draws or clears the mask.",
-                stacklevel=4,
-            )
-
-
-def _resets(kind: type) -> list[str]:
-    """The methods that are named like a reset, and need no arguments."""
-    names = [name for name in dir(kind) if _RESET.fullmatch(name)]
-    return [name for name in names if inspect.isfunction(method := getattr(kind, name)) and _needs_only_self(method)]
-
-
-def _needs_only_self(method: Callable[..., object]) -> bool:
-    _, *parameters = inspect.signature(method).parameters.values()
-    return all(p.default is not p.empty or p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in parameters)
+        kind = getattr(module, "original_name", type(module).__name__)
+        for name, value in _state(module).items():
+            is_suspect = "drop" in f"{kind} {name}".lower() and not any(site.startswith(path) for site in site_names)
+            if is_suspect and _is_mask(value) and value.any() and not value.all():
+                warnings.warn(
+                    f"Layer {path!r} ({kind}) keeps a mask, {name}, and never draws another, so it is frozen as"
+                    " constants. If it is dropout, give it a method reset_mask() that draws or clears the mask.",
+                    stacklevel=4,
+                )
 
 
 def _state(module: nn.Module) -> dict[str, Any]:
@@ -68,4 +75,4 @@ def _state(module: nn.Module) -> dict[str, Any]:
 
 
 def _is_mask(value: object) -> bool:
-    return isinstance(value, Tensor) and value.layout == torch.strided and len(torch.unique(value[value != 0])) <= 1
+    return isinstance(value, Tensor) and len(torch.unique(value[value != 0])) <= 1

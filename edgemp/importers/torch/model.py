@@ -7,20 +7,15 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import torch
 from torch import nn
 
 from edgemp.errors import EdgempError
-from edgemp.graph.network import Network
 from edgemp.importers import checks, refusals, sites
-from edgemp.importers.builder import NetworkBuilder
 from edgemp.importers.capture import Capture, Examples, Feed
 from edgemp.importers.outputs import network_of
-from edgemp.importers.torch import feeds, files, training
+from edgemp.importers.torch import feeds, files, hidden_sites
 from edgemp.importers.torch.calls import Caller
-from edgemp.importers.torch.kept_masks import warn_of_fixed_masks
-from edgemp.importers.torch.places import Places
-from edgemp.importers.torch.recorder import Recorder
+from edgemp.importers.torch.kept_masks import possible_resets, warn_of_fixed_masks
 from edgemp.importers.torch.signatures import module_and_signature
 from edgemp.importers.torch.state import borrowed
 from edgemp.importers.torch.traces import check_traced_dropout
@@ -62,11 +57,12 @@ class TorchSource:
             examples = Examples(np.ones((1, self.width)))
         caller, row = replace(self._caller, keys=examples.keys, in_tensordict=examples.in_tensordict), examples.rows[0]
         with _failures_explained():
-            feed = feeds.find_feed(caller, examples)
-            evaluator, caller = caller, training.with_all_dropout(caller, feed, row)
-            network = _recorded(caller, feed, row)
+            feed, evaluator = _feed_and_resets(caller, examples)
+            caller = hidden_sites.with_all_dropout(evaluator, feed, row)
+            recorder, outputs = caller.recorded(feed, row)
+            network = network_of(recorder.builder.wiring, outputs, feed)
             if has_own_masks := sites.has_own_masks(network):
-                training.check_masks_are_fresh(caller, feed, row)
+                hidden_sites.check_masks_are_fresh(caller, feed, row)
         warn_of_fixed_masks(caller.module, [site.name for site in network.every(sites.Site)])
 
         def run(rows: Float64) -> Float64:
@@ -74,20 +70,22 @@ class TorchSource:
                 outputs = checks.with_dropout_off(network, rows, np.array([caller.outputs(feed, row) for row in rows]))
                 if caller.training:
                     in_eval_mode = np.array([evaluator.outputs(feed, row) for row in rows])
-                    training.compare_modes(outputs, in_eval_mode, has_own_masks)
+                    hidden_sites.compare_modes(outputs, in_eval_mode, has_own_masks)
             return outputs
 
         return Capture(network, run)
 
 
-def _recorded(caller: Caller, feed: Feed, row: Float64) -> Network:
-    builder = NetworkBuilder(feed.width)
-    recorder = Recorder(builder, Places(caller.module))
-    with torch.inference_mode():
-        arguments = caller.arguments(feed, row)
-        for tensor, units in zip(arguments, feed.units(builder.wiring.input_units), strict=True):
-            recorder.mark(tensor, units)
-    return network_of(builder.wiring, caller.call(arguments, recorder), feed)
+def _feed_and_resets(caller: Caller, examples: Examples) -> tuple[Feed, Caller]:
+    resets = tuple(possible_resets(caller.module))
+    try:
+        feed = feeds.find_feed(caller, examples)
+    except EdgempError:
+        if not resets:
+            raise
+        with borrowed(caller.module) as module:  # its masks may be missing, or made for another batch
+            feed = feeds.find_feed(replace(caller, module=module, resets=resets), examples)
+    return feed, hidden_sites.with_needed_resets(replace(caller, resets=resets), feed, examples.rows[0])
 
 
 @contextmanager

@@ -193,6 +193,7 @@ CONVERTERS: dict[str, Converter] = {
     "min": _extreme(NetworkBuilder.minimum, NetworkBuilder.minima),
     "cumsum": lambda b, x, axis, _: b.running_sums(x, axis),
     **dict.fromkeys(("norm", "linalg_vector_norm"), _length),
+    "cdist": lambda b, x, y, order, _: _length(b, b.subtract(x[..., None, :], y[..., None, :, :]), order, -1),
     "var": partial(_spread, power=1),
     "std": partial(_spread, power=0.5),
     "var_mean": partial(_spread_and_mean, power=1),

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from edgemp.importers import refusals
 from edgemp.importers.builder import NetworkBuilder
@@ -27,13 +27,18 @@ _FINITENESS_TESTS = ("isnan", "isinf", "isfinite")
 class Recorder(Observer):  # type: ignore[no-untyped-call]
     """Reports a call to the builder. Shadows are kept by storage, so that views and in-place writes just work."""
 
-    def __init__(self, builder: NetworkBuilder, places: Places) -> None:
-        super().__init__(places)
-        self._builder = builder
+    def __init__(self, width: int, model: nn.Module) -> None:
+        super().__init__(Places(model))
+        self.builder = NetworkBuilder(width)
         self._decomposing: list[str] = []
         self._shadows: dict[int, Tensor] = {}
         self._alive: list[Tensor] = []  # a freed storage's address could be reused
         self._branch: int | None = None
+
+    @property
+    def site_count(self) -> int:
+        """A mask counts once more when it is applied, since one mode may draw it and leave it unused."""
+        return super().site_count + self.builder.mask_count
 
     def value_of(self, tensor: Tensor) -> Value:
         value = super().value_of(tensor)
@@ -65,17 +70,17 @@ class Recorder(Observer):  # type: ignore[no-untyped-call]
 
         assert self.places
         called = (self._decomposing[0] if self._decomposing else name).lstrip("_")
-        self._builder.name = self.places.name(called, tensors)
-        self._builder.place = self.places.description(called, tensors)
+        self.builder.name = self.places.name(called, tensors)
+        self.builder.place = self.places.description(called, tensors)
         units: list[Units] = []
         try:
             units = self._units(operation, arguments)
-            unusable = self._builder.refused(Unsupported(refusals.UNSUPPORTED))  # for by-products, such as indices
+            unusable = self.builder.refused(Unsupported(refusals.UNSUPPORTED))  # for by-products, such as indices
         except Exception as problem:  # odd shapes and arguments surface as NumPy's errors
-            unusable = self._builder.refused(problem)
+            unusable = self.builder.refused(problem)
         result = super().run(operation, arguments)
         if name in ("_local_scalar_dense", "equal") and self._branch is None:
-            self._branch = self._builder.refused(Unsupported(refusals.BRANCH))
+            self._branch = self.builder.refused(Unsupported(refusals.BRANCH))
         for position, tensor in enumerate(tensors_in(result)):
             self.mark(tensor, units[position] if position < len(units) else unusable)
         return result
@@ -85,7 +90,7 @@ class Recorder(Observer):  # type: ignore[no-untyped-call]
         return self.is_silenced(name) and not any(map(self._is_traced, tensors_in(arguments.get("mean"))))
 
     def _units(self, operation: Any, arguments: Arguments) -> list[Units]:
-        name, builder = name_of(operation), self._builder
+        name, builder = name_of(operation), self.builder
         if name == "index_put" and self._is_masked_fill(arguments):
             name, arguments = "masked_fill", dict(zip(("self", "mask", "value"), tensors_in(arguments), strict=True))
         if name in MOVES:

@@ -1,4 +1,4 @@
-"""Find the dropout that a model hides in eval mode, as under `if self.training:`."""
+"""Find the dropout that a call in eval mode hides: under `if self.training:`, or in a mask from an earlier call."""
 
 import warnings
 from collections.abc import Iterator
@@ -6,26 +6,39 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 import numpy as np
-from torch import nn
 
 from edgemp.errors import EdgempError
 from edgemp.importers import refusals
 from edgemp.importers.capture import Feed
 from edgemp.importers.torch.calls import Caller
 from edgemp.importers.torch.observer import Observer
+from edgemp.importers.torch.recorder import Recorder
 from edgemp.importers.torch.state import borrowed
 from edgemp.support.arrays import Float64
 
 
+def with_needed_resets(caller: Caller, feed: Feed, row: Float64) -> Caller:
+    """Without the resets that bring no mask to light. Those may be for something else, such as pruning."""
+
+    def masks(trial: Caller) -> int:
+        return sum(_tried(trial, feed, row, training).builder.mask_count for training in (False, True))
+
+    for reset in caller.resets:
+        without = replace(caller, resets=tuple(other for other in caller.resets if other != reset))
+        if masks(without) >= masks(caller):
+            caller = without
+    return caller
+
+
 def with_all_dropout(caller: Caller, feed: Feed, row: Float64) -> Caller:
     """A caller that has as few modules in train mode as it takes to show every site."""
-    evaluation, training = Observer(), Observer()
-    caller.outputs(feed, row, evaluation)
+    evaluation, _ = caller.recorded(feed, row)
     try:
-        with _in_train_mode(caller) as trainer:
-            first = trainer.outputs(feed, row, training)
-        with _in_train_mode(caller) as trainer:
-            repeats = np.allclose(first, trainer.outputs(feed, row), equal_nan=True)
+        with _borrowed(caller, training=True) as trainer:
+            training, outputs = trainer.recorded(feed, row)
+        with _borrowed(caller, training=True) as trainer:
+            first = np.concatenate([feed.first_row(output.numbers) for output in outputs.values()])
+            repeats = np.allclose(first, trainer.outputs(feed, row), atol=1e-6, rtol=1e-4, equal_nan=True)
     except Exception as error:  # the user's code may raise anything
         _warn(
             f"The model fails in train mode ({refusals.summary(error)}), so dropout that runs only there would be"
@@ -78,27 +91,29 @@ def compare_modes(in_training: Float64, in_evaluation: Float64, has_own_masks: b
 
 def _modules_that_hide_sites(caller: Caller, feed: Feed, row: Float64, site_count: int) -> tuple[str, ...]:
     """Each goes back to eval mode, and stays there unless a site vanishes."""
-    with _in_train_mode(caller) as trainer:
+    with _borrowed(caller, training=True) as trainer:
         modules = {path: module for path, module in trainer.module.named_modules() if module.training}
         for module in modules.values():
-            module.training, observer = False, Observer()
-            if not _is_standard(module):
-                with suppress(Exception):  # a mixture of modes may fail in any way
-                    trainer.outputs(feed, row, observer)
-                module.training = observer.site_count < site_count
+            module.training = False
+            if not type(module).__module__.startswith("torch.nn."):  # those show their dropout in either mode
+                module.training = _tried(trainer, feed, row, training=None).site_count < site_count
         return tuple(path for path, module in modules.items() if module.training)
 
 
-def _is_standard(module: nn.Module) -> bool:
-    return type(module).__module__.startswith("torch.nn.")
+def _tried(caller: Caller, feed: Feed, row: Float64, training: bool | None) -> Recorder:
+    """A call that fails, as one in a mixture of modes may, shows nothing."""
+    with suppress(Exception), _borrowed(caller, training) as trial:
+        return trial.recorded(feed, row)[0]
+    return Recorder(feed.width, caller.module)
 
 
 @contextmanager
-def _in_train_mode(caller: Caller) -> Iterator[Caller]:
+def _borrowed(caller: Caller, training: bool | None) -> Iterator[Caller]:
     with borrowed(caller.module) as module:  # a running normaliser would learn from these calls
-        trainer = replace(caller, module=module)
-        trainer.set_training(True)
-        yield trainer
+        trial = replace(caller, module=module)
+        if training is not None:
+            trial.set_training(training)
+        yield trial
 
 
 def _warn(message: str) -> None:
