@@ -21,7 +21,7 @@ from edgemp.support.arrays import Float32
 from edgemp.tables import Pairing, stream_table, write_table
 
 if TYPE_CHECKING:
-    from edgemp.predictor import Predictor
+    from edgemp.predictor.calls import Statuses
 
 
 def predict(
@@ -38,30 +38,40 @@ def predict(
     samples: Annotated[int, typer.Option(help="How many masks mc draws.")] = DEFAULT_SAMPLES,
     seed: Annotated[int, typer.Option(help="The seed of mc.")] = 0,
     threads: Annotated[int, typer.Option(help="How many threads share the rows.")] = 1,
+    keep_going: Annotated[
+        bool, typer.Option("--keep-going", help="Give a bad row its status, instead of stopping there.")
+    ] = False,
 ) -> None:
-    """Write each row's means, then its variances, and for a calibrated bundle its status."""
+    """Write each row's means, then its variances, and for a guarded or calibrated bundle its status."""
     from edgemp.predictor import compile
+    from edgemp.report.statuses import StatusTally
 
     bundle = load(bundle_path)
     if out is not None:
         check_not_overwritten(out, bundle_path, inputs, input_variance, input_covariance)
-    pairing = Pairing()
+    pairing, tally = Pairing(), StatusTally(bundle)
     noise = _Noise.parse(input_variance, input_covariance, bundle, pairing)
     predictor = compile(bundle, method, samples=samples, seed=seed, threads=threads)
+    with_status = keep_going or bundle.input_range is not None
     # On one terminal, the bar and the rows would overwrite each other.
     is_quiet = not messages.is_terminal or (out is None and sys.stdout.isatty())
     with Progress(console=messages, transient=True, redirect_stdout=False, disable=is_quiet) as progress:
         task = progress.add_task("Predicting", total=1)
 
         def blocks() -> Iterator[Float32]:
-            done = 0
-            for rows, share in stream_table(inputs, bundle.inputs, bundle.input_names, pairing):
-                yield _predicted(predictor, rows, done, noise, with_status=bundle.calibration is not None)
-                done += len(rows)
-                progress.update(task, completed=share, description=f"{done:,} rows")
-            noise.check_all_used(done)
+            for rows, share in stream_table(inputs, bundle.inputs, bundle.input_names, pairing, keep_going):
+                variances = noise.variances(tally.rows, tally.rows + len(rows))
+                mean, variance, statuses = predictor.unchecked(rows, variances, noise.covariance)
+                if not keep_going:
+                    _require_usable(statuses, tally.rows)
+                yield np.column_stack([mean, variance, statuses.astype(np.float32)][: 3 if with_status else 2])
+                tally.add(rows, statuses)
+                progress.update(task, completed=share, description=f"{tally.rows:,} rows")
+            noise.check_all_used(tally.rows)
 
-        write_table(out, _column_names(bundle), blocks())
+        write_table(out, _column_names(bundle) + ["status"] * with_status, blocks())
+    if with_status:
+        messages.print(tally.summary())
 
 
 @dataclass(frozen=True)
@@ -73,20 +83,17 @@ class _Noise:
     @staticmethod
     def parse(variance_flag: str | None, covariance_flag: str | None, bundle: Bundle, pairing: Pairing) -> "_Noise":
         variance = variance_from(variance_flag, bundle.input_names, pairing)
-        if variance is not None and variance.ndim == 0:
-            variance = np.full(bundle.inputs, variance)
-        elif variance is not None and bundle.inputs == 1:
+        if variance is not None and variance.ndim == 1 and bundle.inputs == 1:
             variance = variance.reshape(len(variance), -1)
         # Matching names would reorder the columns but not the rows.
         return _Noise(variance, None if covariance_flag is None else rows_from(covariance_flag, "--input-covariance"))
 
-    def keywords(self, start: int, stop: int) -> dict[str, Float32 | None]:
-        variance = self.variance
-        if variance is not None and variance.ndim == 2:
-            if stop > len(variance):
-                raise self._wrong_count(variance)
-            variance = variance[start:stop]
-        return {"input_variance": variance, "input_covariance": self.covariance}
+    def variances(self, start: int, stop: int) -> Float32 | None:
+        if self.variance is None or self.variance.ndim < 2:
+            return self.variance
+        if stop > len(self.variance):
+            raise self._wrong_count(self.variance)
+        return self.variance[start:stop]
 
     def check_all_used(self, rows: int) -> None:
         if self.variance is not None and self.variance.ndim == 2 and len(self.variance) != rows:
@@ -97,22 +104,17 @@ class _Noise:
         return EdgempError(f"--input-variance has {len(variance):,} rows. Give one, or one for each row of inputs.")
 
 
-def _predicted(predictor: "Predictor", rows: Float32, start: int, noise: _Noise, with_status: bool) -> Float32:
-    keywords = noise.keywords(start, start + len(rows))
-    try:
-        mean, variance = predictor(rows, **keywords)
-    except EdgempError:
-        # The predictor counts rows within this block, and the user counts them within the file.
-        statuses = np.asarray(predictor.status(rows, **keywords))
-        row = np.flatnonzero(statuses & int(Status.NOT_FINITE | Status.NO_UNCERTAINTY))[0]
+def _require_usable(statuses: "Statuses", rows_before: int) -> None:
+    """The predictor would count rows within a block, and name keywords where these messages name flags."""
+    for row in np.flatnonzero(statuses & int(Status.NOT_FINITE | Status.NO_UNCERTAINTY))[:1]:
         if statuses[row] & Status.NO_UNCERTAINTY:
             raise EdgempError(
-                f"Data row {start + row + 1} has no uncertainty: the model has no dropout, and there is no sensor"
+                f"Data row {rows_before + row + 1} has no uncertainty: the model has no dropout, and there is no sensor"
                 " noise. Give --input-variance, declare --dropout when you freeze, or use --method plain."
-            ) from None
-        raise EdgempError(f"Data row {start + row + 1} overflowed float32. Check its values and units.") from None
-    status = [np.asarray(predictor.status(rows, **keywords), np.float32)] if with_status else []
-    return np.column_stack([mean, variance, *status])
+            )
+        raise EdgempError(
+            f"Data row {rows_before + row + 1} overflowed float32. Check its values and units, or use --keep-going."
+        )
 
 
 def _column_names(bundle: Bundle) -> list[str]:
@@ -120,5 +122,4 @@ def _column_names(bundle: Bundle) -> list[str]:
     outputs = [
         "".join(filter(str.isprintable, name)) for name in bundle.output_names or map(str, range(bundle.outputs))
     ]
-    names = [f"{moment}_{output}" for moment in ("mean", "variance") for output in outputs]
-    return names if bundle.calibration is None else [*names, "status"]
+    return [f"{moment}_{output}" for moment in ("mean", "variance") for output in outputs]

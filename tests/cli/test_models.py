@@ -143,8 +143,20 @@ def test_predict_takes_sensor_noise(run, monkeypatch, flag, noise):
 def test_a_calibrated_bundle_adds_a_status_column(run):
     fits = dict.fromkeys(CALIBRATED_METHODS, MethodFit([1, 1], [0, 0], [1, 1], [1e9, 1e9]))
     replace(edgemp.load("net.emp"), calibration=Calibration(0.9, fits, [-1] * 4, [1] * 4)).save("net.emp")
-    statuses = numbers(run("predict net.emp x.csv --method diagonal").out)[:, 4]
-    np.testing.assert_array_equal(statuses, edgemp.Status.INPUT_OUT_OF_RANGE * (np.abs(ROWS) > 1).any(1))
+    printed, outside = run("predict net.emp x.csv --method diagonal"), np.abs(ROWS) > 1
+    np.testing.assert_array_equal(numbers(printed.out)[:, 4], edgemp.Status.INPUT_OUT_OF_RANGE * outside.any(1))
+    flagged, counts = outside.any(1).sum(), outside.sum(0)
+    assert f"{flagged} of 40 rows were flagged: {flagged} INPUT_OUT_OF_RANGE." in printed.err
+    assert f"out of range: input {counts.argmax()} ({counts.max()}), " in printed.err
+
+
+def test_keep_going_gives_bad_rows_their_status(run, tmp_path):
+    (tmp_path / "x.csv").write_text("1,2,3,4\n1,nan,3,4\n3e38,-3e38,3e38,3e38\n1,ERR,3,4\n1,2,3,4\n1,2")
+    printed = run("predict net.emp x.csv --method diagonal --keep-going")
+    good, *bad, again, cut_off = numbers(printed.out)
+    np.testing.assert_array_equal([*bad, cut_off], [[np.nan, np.nan, np.inf, np.inf, 1]] * 4)
+    np.testing.assert_array_equal(good, again)
+    assert (good[4], printed.err) == (0, "4 of 6 rows were flagged: 4 NOT_FINITE.\n")
 
 
 @pytest.mark.parametrize(
