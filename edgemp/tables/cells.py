@@ -6,7 +6,7 @@ Row = tuple[int, list[str]]
 """A line's number, and its cells without the spaces around them. A blank line has none."""
 
 # What data frames write where a number is missing, and spreadsheets' errors in any language: #NV, #¡VALOR!
-_MISSING = re.compile(r"(?i:n/?a|null|none)|#(?=.*\w)[^\sa-z]{2,12}")
+_MISSING = re.compile(r"(?i:n/?a|null|none)|#(?=.*\w)([^\sa-z]{1,12}|\w+!)")
 # "15 m" and "about 1.5", but neither the unit "1/s" nor the name "joint 1".
 _SPOILT_NUMBER = re.compile(r"^[-+(]?\d+\b(?!/)|(?<![\w.])\d+[.,]\d")
 
@@ -31,7 +31,7 @@ def is_comment(cells: list[str]) -> bool:
     """An id, a colour or a spreadsheet's error may start with # too, but no space follows it."""
     if not cells or not cells[0].startswith("#"):
         return False
-    return not cells[0].split()[0].strip("#") or not (_MISSING.fullmatch(cells[0]) or count_numbers(cells))
+    return not cells[0].split()[0].strip("#") or not (any(map(_MISSING.fullmatch, cells)) or count_numbers(cells))
 
 
 def filled_length(cells: list[str]) -> int:

@@ -13,7 +13,8 @@ from edgemp.tables.layout import Layout
 
 BLOCK_VALUES = 2**16
 _THOUSANDS = re.compile(r"[-+\N{MINUS SIGN}]?[1-9]\d{0,2}[.,]\d{3}")
-_SUMMARY = re.compile(r"(?i)((grand )?totals?|sum|mean|average|avg|median|std|min|max|summe|gesamt\w*|mittelwert):?")
+_TOTAL = re.compile(r"(?i)((grand |sub)?totals?|sum(me)?|gesamt\w*):?")
+_STATISTIC = re.compile(r"(?i)(mean|average|avg|median|std|min|max|mittelwert):?")
 
 
 def number_blocks(data: Iterator[Row], layout: Layout, separator: str, keep_going: bool) -> Iterator[Float32]:
@@ -32,7 +33,8 @@ def number_blocks(data: Iterator[Row], layout: Layout, separator: str, keep_goin
             cause = "a plain number" if number(cells[index]) is None else "finite in float32"
             raise fault(index, f"is not {cause}. Repair it or remove that row")
 
-        marked = [at for at in np.flatnonzero(is_finite).tolist() if "." in cells[at] or "," in cells[at]]
+        has_new_mark = any(each in "".join(cells) for each in {".", ","} - {mark})
+        marked = [at for at, cell in enumerate(cells if has_new_mark else ()) if is_finite[at] and {".", ","} & {*cell}]
         if marked and not mark:
             mark, column = "," if "," in cells[marked[0]] else ".", cells[marked[0] % width :: width]
             # Semicolons come with either decimal mark, so there only whole numbers among the others raise a doubt.
@@ -42,10 +44,13 @@ def number_blocks(data: Iterator[Row], layout: Layout, separator: str, keep_goin
         if others := [at for at in marked if mark not in cells[at]]:
             raise fault(others[0], "makes numbers hold both points and commas. Use one, and only for decimals")
 
-        line, last = block[-1]
-        labels = set(filter(_SUMMARY.fullmatch, last)).difference(*(row for _, row in block[:-4] or block[:1]))
+        last, words = block[-1][1], {cell for _, row in block for cell in row if cell >= "A"}
+        # A word that the rows above use too is a category, such as a mode called "max".
+        labels = set(filter(_STATISTIC.fullmatch, last)).difference(*(row for _, row in block[:-4] or block[:1]))
+        labels |= {*filter(_TOTAL.fullmatch, words)} - {*block[0][1]}
         count, sums = count + len(rows), sums + np.nan_to_num(rows).sum(0, float)
-        if labels or (count > 8 and rows[-1].all() and np.allclose(sums / 2, rows[-1], rtol=1e-4, atol=0)):
+        if labels or (count > 4 + 4 // width and rows[-1].all() and np.allclose(sums / 2, rows[-1], 1e-4, 0)):
+            line = next((line for line, row in block if labels.intersection(row)), block[-1][0])
             raise EdgempError(f"row {line} looks like a total or a summary of the rows above. Remove it.")
         yield rows
 
