@@ -15,7 +15,9 @@ from edgemp.fitting.order import ready_for
 from edgemp.fitting.regression import Examples, fit_head
 from edgemp.fitting.rounding import rounded
 from edgemp.fitting.teaching import MASKS, Reader, Sampler, made_up_rows
-from edgemp.graph.layers import Activation, Dropout
+from edgemp.graph.layers import Activation, Dense, Dropout, Node, Slice, Softmax
+from edgemp.graph.network import Network
+from edgemp.graph.stages import staged
 from edgemp.methods import SINGLE_SHOTS, Method
 from edgemp.reference.correction import Readings
 from edgemp.support.arrays import Float32, Table, as_rows
@@ -38,7 +40,6 @@ _FEWEST_REPEATS, _MOST_REPEATS = 8, 40
 _FLOOR = 1e-3  # of a dropout's usual noise. Below it, its features fade instead of magnifying rounding errors
 _DROPOUT_LENGTH = 3  # of the vector of its features, which the penalty weighs against slopes of about 1 each
 _LARGEST_EXPONENT = 7
-_MEAN_OVER_MEDIAN_SQUARE = 2.2  # of a Gaussian error
 
 
 def refine(bundle: Bundle, inputs: ArrayLike, seed: int = 0) -> Bundle:
@@ -53,23 +54,31 @@ def refine(bundle: Bundle, inputs: ArrayLike, seed: int = 0) -> Bundle:
 class Refiner:
     """A refinement's checked arguments. The command line runs it with a progress bar."""
 
-    def __init__(self, bundle: Bundle, inputs: ArrayLike, seed: int) -> None:
+    def __init__(self, bundle: Bundle, inputs: ArrayLike, seed: int, most_examples: int = _MOST_EXAMPLES) -> None:
         self.bundle = ready_for("refine", bundle)
         if not self.bundle.network.every(Dropout) and bundle.input_variance is None:
             raise EdgempError(
                 "The bundle has neither dropout nor frozen sensor noise, so there is nothing to refine."
                 " Declare its dropout, or give input_variance, when you freeze."
             )
+        self._most_examples = most_examples
         self._random = np.random.default_rng(Method(seed=seed).seed)
         rows = self._distinct(as_rows(by_name(inputs, bundle.input_names, "inputs"), bundle.inputs, "inputs"))
         self.held_out, self.rows = np.split(rows, [min(len(rows) // 4, _MOST_HELD_OUT)])
 
     def run(self, progress: Progress = no_progress) -> Bundle:
+        if not _sweeps_its_logits(self.bundle.network):
+            warnings.warn(
+                "A softmax that is sliced, or that has more classes than the layer ahead has units, gets no correction."
+                " To refine its logits, freeze the model without the softmax.",
+                stacklevel=3,
+            )
+            return replace(self.bundle, refinement=Refinement({}, {"methods": {}}))
         judged = as_judged(self.bundle, self.bundle.input_variance is not None)
         progress("Compiling", 0)
         readers = {method: Reader(judged, method) for method in SINGLE_SHOTS}
         sampler = Sampler(judged, self._random)
-        examples, sampled, repeats = _affordable(readers[SINGLE_SHOTS[0]], len(self.held_out))
+        examples, sampled, repeats = _affordable(readers[SINGLE_SHOTS[0]], len(self.held_out), self._most_examples)
         truth = sampler.repeated(self.held_out, repeats, partial(progress, "Sampling held-out rows"))
         if not truth.judged.any():
             raise EdgempError("Monte Carlo's std is 0 on these rows, so there is nothing to fit. Check their units.")
@@ -123,6 +132,11 @@ class Refiner:
         return Correction(floors, *sums, head.straight.T, head.bent.T, head.by_share, head.offset, lowest, highest)
 
 
+def _sweeps_its_logits(network: Network) -> bool:
+    tail = staged(network).tail
+    return not (tail and (tail.every(Dense) or any(isinstance(part.source, Softmax) for part in tail.every(Slice))))
+
+
 def _stored(weight: Table, bias: Table, features: Table, precision: Any) -> tuple[Table, Table, Table]:
     """Levels, steps, and a bias that makes up for the rounding."""
     if precision == "float32" or not weight.size:
@@ -132,19 +146,19 @@ def _stored(weight: Table, bias: Table, features: Table, precision: Any) -> tupl
     return levels, steps, bias + (weight - steps[:, None] * levels) @ centre
 
 
-def _scale(node: object) -> float:
+def _scale(node: Node) -> float:
     return _DROPOUT_LENGTH * (node.rate / (1 - node.rate)) ** 0.5 if isinstance(node, Dropout) else 1
 
 
-def _affordable(read: Reader, held_out: int) -> tuple[int, int, int]:
+def _affordable(read: Reader, held_out: int, most: int) -> tuple[int, int, int]:
     """How many rows to make up, how many of them to sample, and how often to sample each held-out row."""
     network, sources = read.trunk, read.sources
     if sources.width > _MOST_FEATURES:
         raise EdgempError(f"Noise reaches {sources.width:,} units, and refine takes at most {_MOST_FEATURES:,}.")
     cost = 1 + network.multiply_adds + _ACTIVATION_COST * sum(node.width for node in network.every(Activation))
     runs = int(_MULTIPLY_ADD_BUDGET / (cost * MASKS))
-    held = int(_NUMBERS_HELD / (sources.width + 3 * sources.parts * network.output.width))
-    examples = max(min(held, runs * MASKS // (4 * network.output.width), _MOST_EXAMPLES), _FEWEST_EXAMPLES)
+    held = int(_NUMBERS_HELD / (network.input.width + sources.width + 3 * sources.parts * network.output.width))
+    examples = max(min(held, runs * MASKS // (4 * network.output.width), most), _FEWEST_EXAMPLES)
     sampled = max(min(runs, examples, _MOST_SAMPLED), _FEWEST_EXAMPLES)
     if sampled < _AMPLE_EXAMPLES:
         warnings.warn(
@@ -163,6 +177,7 @@ def _summary(errors: Table) -> dict[str, float]:
 
 def _helps(before: Table, after: Table, truth: MonteCarlo) -> bool:
     """Independent errors add as squares, so that is how a gain compares with the sampling's own error."""
+    sampling = truth.one_sample_error**2 / truth.masks
     gain = np.mean(np.minimum(before, 1) ** 2 - np.minimum(after, 1) ** 2)
-    no_worse = all(_summary(after)[figure] <= value for figure, value in _summary(before).items())
-    return bool(no_worse and gain > _MEAN_OVER_MEDIAN_SQUARE * truth.one_sample_error**2 / truth.masks)
+    no_worse = all(_summary(after)[figure] ** 2 <= value**2 + sampling for figure, value in _summary(before).items())
+    return bool(no_worse and gain > sampling)

@@ -9,11 +9,12 @@ from edgemp.bundle.refinement import Correction
 from edgemp.compiler.numba.probe import Probe
 from edgemp.compiler.plan import correction, moments, monte_carlo
 from edgemp.compiler.plan.builder import PlanBuilder
+from edgemp.compiler.plan.entries import swept_network
 from edgemp.compiler.plan.request import Request, SensorNoise
 from edgemp.compiler.plan.steps import Place
 from edgemp.errors import EdgempError
-from edgemp.graph.features import Sources, trunk_of
-from edgemp.graph.fold import fold_scalings
+from edgemp.graph.features import Sources
+from edgemp.graph.network import Network
 from edgemp.methods import METHODS, Method
 from edgemp.reference.correction import Readings
 from edgemp.support.arrays import Float32, Table
@@ -22,18 +23,19 @@ from edgemp.trust.monte_carlo import MonteCarlo
 
 MASKS = 500
 
-_MIXING, _JITTER = 0.35, 0.15
-_STRETCHED_SHARE, _MOST_STRETCH = 0.4, 4
+_MIXING, _JITTER = 0.7, 0.15
+_STRETCHED_SHARE, _MOST_STRETCH = 0.25, 4
 
 
 def made_up_rows(rows: Float32, count: int, random: np.random.Generator) -> Float32:
     """Rows between and around the given ones, and some far beyond them."""
-    first, second, third = rows[random.integers(len(rows), size=(3, count))]
+    centre, spread = rows.mean(0, np.float64), rows.std(0, np.float64)
+    first, second, third = (rows - centre).astype(np.float32)[random.integers(len(rows), size=(3, count))]
     mixing, stretch, chance = random.random((3, count, 1), np.float32)
-    near = first + _MIXING * mixing * (second - third)
-    near += _JITTER * rows.std(0, np.float64) * random.standard_normal(near.shape, np.float32)
-    outward = (near - rows.mean(0, np.float64)) * stretch * (chance < _STRETCHED_SHARE)
-    return np.asarray(near + (_MOST_STRETCH - 1) * outward, np.float32)
+    mixing *= _MIXING
+    near = np.sqrt(1 - 2 * mixing**2) * first + mixing * (second - third)  # which keeps the rows' covariance
+    near += _JITTER * spread * random.standard_normal(near.shape, np.float32)
+    return np.asarray(centre + near * (1 + (_MOST_STRETCH - 1) * stretch * (chance < _STRETCHED_SHARE)), np.float32)
 
 
 class Sampler:
@@ -42,9 +44,7 @@ class Sampler:
     def __init__(self, bundle: Bundle, random: np.random.Generator) -> None:
         def plan(builder: PlanBuilder, x: Place, salt: Place) -> list[Place]:
             request = Request(x, _noise(builder, bundle), salt=salt)
-            estimate = monte_carlo.sample(
-                builder, fold_scalings(trunk_of(bundle.network)), None, Method("mc", MASKS), request
-            )
+            estimate = monte_carlo.sample(builder, _trunk(bundle), None, Method("mc", MASKS), request)
             return [estimate.mean, estimate.spread.values]
 
         self._probe, self._random = Probe([bundle.inputs, 2], plan), random
@@ -64,7 +64,7 @@ class Reader:
     """One method's readings, from the same plan that a refined bundle will run."""
 
     def __init__(self, bundle: Bundle, method: str) -> None:
-        self.trunk, traits = fold_scalings(trunk_of(bundle.network)), METHODS[method]
+        self.trunk, traits = _trunk(bundle), METHODS[method]
         self.sources = Sources.of(self.trunk, traits, bundle.input_variance is not None)
 
         def plan(builder: PlanBuilder, x: Place) -> list[Place]:
@@ -86,6 +86,10 @@ class Reader:
     def variances(self, rows: Float32, correction: Correction | None) -> Table:
         readings = self(rows)
         return readings.variance * (readings.factors(self.sources, correction) if correction else 1)
+
+
+def _trunk(bundle: Bundle) -> Network:
+    return swept_network(bundle.network, uncertain=True).trunk
 
 
 def _noise(builder: PlanBuilder, bundle: Bundle) -> SensorNoise | None:

@@ -12,7 +12,7 @@ from edgemp.methods import Traits
 _UNBOUNDED_SLOPES = ("exp", "square")
 
 # Instructions of a scalar core, as counted on an emulated Cortex-M4F.
-_PER_MULTIPLY_ADD, _PER_ACTIVATION = 2.2, 55
+_PER_MULTIPLY_ADD, _PER_ACTIVATION, _PER_CORRECTION = 2.7, 85, 250
 _PER_FEATURE = {1: 7, 2: 9, 3: 11, 8: 13, 16: 26, 24: 39}
 """By rank. Eight weights load at once, so the ranks from 4 to 7 would cost more than 8 does."""
 _AFFORDABLE_SHARE = 0.2
@@ -47,7 +47,8 @@ class Sources:
         cost = sweeps * _PER_MULTIPLY_ADD * trunk.multiply_adds + _PER_ACTIVATION * sum(node.width for node in curves)
         reads = sum(node.width for node in units) + 2 * trunk.output.width
         useful = [rank for rank in _PER_FEATURE if rank < trunk.output.width + 16]
-        rank = max((rank for rank in useful if reads * _PER_FEATURE[rank] <= _AFFORDABLE_SHARE * cost), default=1)
+        room = _AFFORDABLE_SHARE * cost - _PER_CORRECTION
+        rank = max((rank for rank in useful if reads * _PER_FEATURE[rank] <= room), default=1)
         return cls(traits if swept else Traits(), units, shares, len(shares) + traits.correlated, rank)
 
     @property

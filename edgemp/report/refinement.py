@@ -10,6 +10,8 @@ from edgemp.report.trust import Cells, as_table
 def refinement_summary(bundle: Bundle) -> RenderableType:
     assert bundle.refinement
     corrections, held_out = bundle.refinement.corrections, bundle.refinement.held_out
+    if not held_out["methods"]:
+        return Text("No method was corrected.")
     rows = [
         [
             method,
