@@ -20,9 +20,10 @@ from benchmarks.papers.training import train
 from benchmarks.papers.uci_data import read_dataset
 from benchmarks.speed.stopwatch import compiled_microseconds
 
-ROWS, MASKS, STEPS, BATCH = 48, 40_000, 3_000, 128
+ROWS, REFINING_ROWS, MASKS, STEPS, BATCH = 48, 256, 40_000, 3_000, 128
 SINGLE_SHOTS = ("diagonal", "adjoint", "skew")
 CHARTED = "ReLU 128-128"
+DIAMONDS = {"marker": "D", "linestyle": "", "color": "C3"}
 
 
 class Skip(nn.Sequential):
@@ -68,7 +69,7 @@ NETWORKS = {
 
 
 def prepared(name, data, cache):
-    """The frozen network, held-out rows, and their true std."""
+    """The frozen network, the same refined on training rows, held-out rows, and their true std."""
     torch.manual_seed(0)
     source, build = NETWORKS[name]
     dataset = read_dataset(data, source)
@@ -80,7 +81,8 @@ def prepared(name, data, cache):
     if not truth.exists():
         with torch.no_grad():
             np.save(truth, [model.train()(row.expand(MASKS, -1)).std(0).numpy() for row in torch.tensor(rows)])
-    return edgemp.freeze(model, rows), rows, np.load(truth)
+    bundle = edgemp.freeze(model, rows)
+    return bundle, edgemp.refine(bundle, x[fitted[:REFINING_ROWS]]), rows, np.load(truth)
 
 
 def errors(bundle, rows, truth, method, samples=30):
@@ -90,27 +92,36 @@ def errors(bundle, rows, truth, method, samples=30):
     return np.percentile(100 * np.abs(np.sqrt(variances) / truth - 1), [50, 95])
 
 
-def draw_chart(bundle, rows, truth, path):
-    settings = [(method, 30) for method in SINGLE_SHOTS] + [("mc", n) for n in (10, 30, 100, 300, 1000, 3000, 10_000)]
-    predictors = [edgemp.compile(bundle, method, samples=samples) for method, samples in settings]
-    times = compiled_microseconds([(predictor, rows[0]) for predictor in predictors], calls=20)
-    points = [(time, errors(bundle, rows, truth, *each)[0]) for time, each in zip(times, settings, strict=True)]
+def cell(figures):
+    return "{:.1f} / {:.1f}".format(*figures)
+
+
+def draw_chart(bundle, refined, rows, truth, path):
+    series = {
+        "mc, by number of samples": [(bundle, "mc", n) for n in (10, 30, 100, 300, 1000, 3000, 10_000)],
+        "single shot": [(bundle, method, 30) for method in SINGLE_SHOTS],
+        "single shot, refined": [(refined, method, 30) for method in refined.refinement.corrections],
+    }
+    styles = [{"marker": "o", "color": "0.45"}, {**DIAMONDS, "fillstyle": "none"}, DIAMONDS]
+    settings = [setting for each in series.values() for setting in each]
+    calls = [(edgemp.compile(source, method, samples=n), rows[0]) for source, method, n in settings]
+    times, table = dict(zip(settings, compiled_microseconds(calls, calls=20), strict=True)), []
     figure = Figure(figsize=(6.4, 3.8), layout="constrained")
     axes = figure.subplots()
-    axes.loglog(*zip(*points[3:], strict=True), "o-", color="0.45", label="mc, by number of samples")
-    axes.loglog(*zip(*points[:3], strict=True), "D", color="C3", label="single shot")
-    for (method, samples), point in zip(settings, points, strict=True):
-        axes.annotate(f"{samples:,}" if method == "mc" else method, point, xytext=(6, 4), textcoords="offset points")
+    for (label, settings), style in zip(series.items(), styles, strict=True):
+        points = [(times[each], errors(each[0], rows, truth, *each[1:])[0]) for each in settings]
+        axes.loglog(*zip(*points, strict=True), label=label, **style)
+        for (source, method, samples), point in zip(settings, points, strict=True):
+            name, side = f"{samples:,}" if method == "mc" else method, -1 if source is refined else 1
+            place = {"xytext": (6 * side, 4 * side), "ha": "left" if side > 0 else "right", "va": "center"}
+            axes.annotate(name, point, textcoords="offset points", **place)
+            table.append([label, name, *(f"{value:.2f}" for value in point)])
     axes.set(xlabel="Latency, µs", ylabel="Median error of the std, %", title=f"{CHARTED} on the Kin8nm robot arm")
-    axes.margins(0.13)
+    axes.margins(0.15)
     axes.grid(alpha=0.3)
     axes.legend()
     figure.savefig(path, dpi=110)
-    rows = [
-        [method, str(n), f"{time:.2f}", f"{error:.2f}"]
-        for (method, n), (time, error) in zip(settings, points, strict=True)
-    ]
-    print_table(["Method", "Samples, for mc", "µs", "Median error, %"], rows)
+    print_table(["Series", "Point", "µs", "Median error, %"], table)
 
 
 def main():
@@ -124,13 +135,16 @@ def main():
         draw_chart(*prepared(CHARTED, arguments.data, arguments.cache), arguments.chart)
         return
 
-    def row(name):
-        case = prepared(name, arguments.data, arguments.cache)
-        results = [errors(*case, method) for method in (*SINGLE_SHOTS, "mc")] + [errors(*case, "mc", 1000)]
-        return [name, NETWORKS[name][0], *(f"{median:.1f} / {p95:.1f}" for median, p95 in results)]
-
-    header = ["Network", "Data", *(f"`{method}`" for method in SINGLE_SHOTS), "`mc`, 30", "`mc`, 1,000"]
-    print_table(header, [row(name) for name in NETWORKS])
+    tables = {"As frozen": [], "Refined": []}
+    for name, (source, _) in NETWORKS.items():
+        bundle, refined, *judge = prepared(name, arguments.data, arguments.cache)
+        results = [errors(bundle, *judge, method) for method in (*SINGLE_SHOTS, "mc")]
+        tables["As frozen"].append([name, source, *map(cell, [*results, errors(bundle, *judge, "mc", 1000)])])
+        corrected = {method: cell(errors(refined, *judge, method)) for method in refined.refinement.corrections}
+        tables["Refined"].append([name, *(corrected.get(method, "left as it was") for method in SINGLE_SHOTS)])
+    methods = [f"`{method}`" for method in SINGLE_SHOTS]
+    print_table(["Network", "Data", *methods, "`mc`, 30", "`mc`, 1,000"], tables["As frozen"])
+    print_table(["Network, refined", *methods], tables["Refined"])
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 import shlex
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
 import typer
@@ -11,20 +11,27 @@ import typer
 import edgemp
 from edgemp.bundle import Bundle
 from edgemp.cli.console import CHECK_FAILED, messages, results
+from edgemp.cli.steps import run_step
 from edgemp.demo import SHIPPED_MODEL, pendulum
-from edgemp.methods import DEFAULT_METHOD, DEFAULT_SAMPLES
-from edgemp.support.arrays import Float64, as_float32
+from edgemp.methods import DEFAULT_METHOD, DEFAULT_SAMPLES, METHODS, Method
+from edgemp.support.arrays import as_float32
 from edgemp.tables import write_table
+
+if TYPE_CHECKING:
+    from edgemp.report.demo import Result
 
 _ROWS = 200
 _MASKS = 10_000
+_EXAMPLES = 6_000  # plenty for three inputs
 
 Folder = Annotated[Path, typer.Option("--out", "-o", metavar="DIR", help="The folder to write into.")]
 
 
 def demo(folder: Folder = Path("edgemp-demo")) -> None:
     """Train a small model of a pendulum, and take it through every step."""
+    from edgemp.fitting.refining import Refiner
     from edgemp.report.network import bundle_details
+    from edgemp.report.refinement import refinement_summary
 
     inputs, _ = pendulum.log(_ROWS, seed=1)
     inputs_path, bundle_path = folder / "inputs.csv", folder / "pendulum.emp"
@@ -37,23 +44,23 @@ def demo(folder: Folder = Path("edgemp-demo")) -> None:
     frozen = edgemp.freeze(
         model, inputs, name="pendulum", input_names=pendulum.INPUT_NAMES, output_names=pendulum.OUTPUT_NAMES
     )
-    frozen.save(bundle_path)
-    bundle = edgemp.load(bundle_path)
-    results.print(bundle_details(bundle, is_saved=False))
-    results.print(f"Wrote {bundle_path}")
+    results.print(bundle_details(frozen, is_saved=False))
 
-    _step("3. Predict, with uncertainty, in one pass")
+    _step("3. Refine it, which brings each single shot closer to Monte Carlo")
+    run_step(Refiner(frozen, inputs, seed=0, most_examples=_EXAMPLES).run, refinement_summary, bundle_path)
+    bundle = edgemp.load(bundle_path)
+
+    _step("4. Predict, with uncertainty, in one pass")
     _predict(bundle)
 
-    _step("4. Emit it as one C header")
+    _step("5. Emit it as one C header")
     results.print(f"Wrote {edgemp.emit_c(bundle, folder)}")
 
-    _step(f"5. Verify the default method, {DEFAULT_METHOD}, against the float64 reference")
+    _step(f"6. Verify the default method, {DEFAULT_METHOD}, against the float64 reference")
     _verify(bundle)
 
-    _step("6. Time each method, and compare it with Monte Carlo")
-    _compare(bundle, inputs)
-    _plot(bundle, folder / "uncertainty.png")
+    _step("7. Time each method, and compare it with Monte Carlo")
+    _plot(bundle, _compare(frozen, bundle), folder / "uncertainty.png")
 
     _step("Try next")
     results.print(shlex.join(["edgemp", "predict", str(bundle_path), str(inputs_path)]))
@@ -104,17 +111,25 @@ def _verify(bundle: Bundle) -> None:
         results.print(f"PASSED: {code} (--target {target}), on {result.rows} rows", style="green")
 
 
-def _compare(bundle: Bundle, inputs: Float64) -> None:
-    from edgemp import harness
-    from edgemp.report.demo import summary
+def _compare(frozen: Bundle, refined: Bundle) -> list["Result"]:
+    from edgemp.harness.benchmark import measure
+    from edgemp.report.demo import Result, summary
+    from edgemp.trust.auditing import Auditor
 
+    assert refined.refinement
+    found, corrected = [], [name for name in (DEFAULT_METHOD, "diagonal") if name in refined.refinement.corrections]
     with messages.status("Compiling every method, and sampling"):
-        audit = edgemp.audit(bundle, inputs, masks=_MASKS)
-    std_errors = {method: agreement.median_error for method, agreement in audit.methods.items()}
-    results.print(summary(harness.bench(bundle), std_errors, _MASKS))
+        yardstick = Auditor(frozen, pendulum.log(_ROWS, seed=2)[0], None, None, _MASKS, seed=0).yardstick()
+        for bundle, methods in ((frozen, METHODS), (refined, corrected)):
+            for method in methods:
+                error = yardstick.score(bundle, Method(method))[1].median_error
+                timing = measure(bundle, "numba", Method(method)).timing
+                found.append(Result(method, bundle is refined, timing, error))
+    results.print(summary(found, _MASKS))
+    return found
 
 
-def _plot(bundle: Bundle, path: Path) -> None:
+def _plot(bundle: Bundle, compared: list["Result"], path: Path) -> None:
     from edgemp.report.demo import Sweep, save_plot
 
     rows = pendulum.angle_sweep()
@@ -126,5 +141,5 @@ def _plot(bundle: Bundle, path: Path) -> None:
             single_shot=edgemp.compile(bundle)(rows),
             sampled={count: edgemp.compile(bundle, "mc", samples=count)(rows) for count in (DEFAULT_SAMPLES, _MASKS)},
         )
-        save_plot(sweep, path)
-    results.print(f"Wrote {path}: the single shot's band beside Monte Carlo's")
+        save_plot(sweep, compared, path)
+    results.print(f"Wrote {path}: the single shot's band beside Monte Carlo's, and error against latency")

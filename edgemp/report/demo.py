@@ -1,6 +1,6 @@
 """The table and the plot that `edgemp demo` ends with."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,8 +10,9 @@ from matplotlib.figure import Figure
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from edgemp.harness import Benchmark
-from edgemp.methods import DEFAULT_METHOD, METHODS
+from edgemp.harness.device import NANOSECONDS
+from edgemp.harness.timing import Timing
+from edgemp.methods import DEFAULT_SAMPLES, METHODS
 from edgemp.report.devices import duration, figures_table
 from edgemp.support.arrays import Float32, Float64
 from edgemp.support.files import replacing
@@ -35,34 +36,42 @@ class Sweep:
     """Monte Carlo, by its number of samples."""
 
 
-def summary(benchmark: Benchmark, std_errors: Mapping[str, float], masks: int) -> RenderableType:
-    labels = {
-        DEFAULT_METHOD: f"{DEFAULT_METHOD} (the default)",
-        "diagonal": "diagonal (the paper's)",
-        "mc": f"mc, {benchmark.samples} samples",
-        "plain": "plain (no uncertainty)",
-    }
+@dataclass(frozen=True)
+class Result:
+    method: str
+    refined: bool
+    timing: Timing
+    std_error: float
+
+    @property
+    def label(self) -> str:
+        notes = {"diagonal": " (the paper's)", "mc": f", {DEFAULT_SAMPLES} samples", "plain": " (no uncertainty)"}
+        return self.method + (", refined" if self.refined else notes.get(self.method, ""))
+
+
+def summary(results: Sequence[Result], masks: int) -> RenderableType:
+    sampling = next(result.timing.median for result in results if METHODS[result.method].sampled)
     table = figures_table("method", "time", "p99", "speed-up", "std error")
-    for method, measurement in benchmark.methods.items():
+    for result in sorted(results, key=lambda result: list(METHODS).index(result.method)):
         table.add_row(
-            labels.get(method, method),
-            duration(measurement.timing.median, benchmark.unit),
-            duration(measurement.timing.p99, benchmark.unit),
-            f"{benchmark.speed_up(method):.1f}x",
-            f"{std_errors[method]:.1%}" if METHODS[method].uncertain else "-",
-            style="bold" if method == DEFAULT_METHOD else None,
+            result.label,
+            duration(result.timing.median, NANOSECONDS),
+            duration(result.timing.p99, NANOSECONDS),
+            f"{sampling / max(result.timing.median, 1):.1f}x",
+            f"{result.std_error:.1%}" if METHODS[result.method].uncertain else "-",
+            style="bold" if result.refined else None,
         )
     legend = (
         "Time is the median of one call from Python. The speed-up is over compiled mc.\n"
-        f"The std error is the median, against Monte Carlo with {masks:,} samples."
+        f"The std error is the median on new rows, against Monte Carlo with {masks:,} samples."
     )
     return Group(table, Text(legend, "dim"))
 
 
-def save_plot(sweep: Sweep, path: Path) -> None:
-    figure = Figure(figsize=(10, 6), layout="constrained")
+def save_plot(sweep: Sweep, results: Sequence[Result], path: Path) -> None:
+    figure = Figure(figsize=(10, 7), layout="constrained")
     figure.suptitle("A learned model of a pendulum: one pass beside Monte Carlo dropout")
-    panels = figure.subplot_mosaic([["single shot", "mc"], ["std", "std"]], height_ratios=[3, 2])
+    panels = figure.subplot_mosaic([["single shot", "mc"], ["std", "cost"]])
     few, many = min(sweep.sampled), max(sweep.sampled)
 
     panels["mc"].sharey(panels["single shot"])
@@ -83,6 +92,7 @@ def save_plot(sweep: Sweep, path: Path) -> None:
     stds.plot(sweep.angles, _std(sweep.single_shot), color=_SINGLE_SHOT_COLOUR, label="Single shot")
     stds.set(ylabel="Std (rad/s²)", ylim=(0, None))
 
+    _draw_costs(panels.pop("cost"), [result for result in results if METHODS[result.method].uncertain])
     for axes in panels.values():
         _finish(axes, sweep)
     with replacing(path) as scratch:
@@ -99,6 +109,19 @@ def _draw_band(axes: Axes, sweep: Sweep, prediction: Prediction, title: str, col
     axes.plot(sweep.angles, mean, color=colour, label="Mean ± 2 std")
     axes.plot(sweep.angles, sweep.truth, color="black", linewidth=1, linestyle="--", label="The true pendulum")
     axes.set_title(title)
+
+
+def _draw_costs(axes: Axes, results: Sequence[Result]) -> None:
+    markers = dict(zip(METHODS, "Ds^oX", strict=False))
+    for result in results:
+        point = result.timing.median / 1e3, 100 * result.std_error
+        colour = _MC_COLOUR if METHODS[result.method].sampled else _SINGLE_SHOT_COLOUR
+        fill = "full" if result.refined else "none"
+        axes.loglog(*point, markers[result.method], color=colour, fillstyle=fill, markersize=8, label=result.label)
+    axes.set(xlabel="Latency (µs)", ylabel="Median error of the std (%)")
+    axes.margins(0.15)
+    axes.legend(frameon=False, fontsize="small")
+    axes.spines[["top", "right"]].set_visible(False)
 
 
 def _finish(axes: Axes, sweep: Sweep) -> None:

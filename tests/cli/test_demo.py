@@ -12,8 +12,10 @@ from matplotlib.image import imread
 
 import edgemp
 from edgemp import harness, reference
+from edgemp.bundle.refinement import Refinement
 from edgemp.cli.demo import demo
 from edgemp.demo import SHIPPED_MODEL, pendulum, training
+from edgemp.fitting.refining import Refiner
 from edgemp.graph.layers import Dropout
 from tests.snippets import run_shell
 
@@ -37,7 +39,7 @@ def test_the_demo_runs_without_a_c_compiler(tmp_path):
     assert "Trained with PyTorch" in printed
     assert "PASSED: the Numba predictor" in printed
     assert "Skipped the C header" in printed
-    assert float(re.search(r"skew .* (\S+)%", printed)[1]) < 3
+    assert float(re.search(r"diagonal, refined .* (\S+)%", printed)[1]) < 3
 
     bundle = edgemp.load(tmp_path / "my demo" / "pendulum.emp")
     assert error_of(bundle) < 0.5  # the accelerations' own std is 7.7
@@ -58,6 +60,9 @@ def test_a_failed_verification_stops_the_demo(tmp_path, monkeypatch, capsys):
         return verify(replace(bundle, test_outputs=bundle.test_outputs + 1), target, ["plain"])
 
     monkeypatch.setattr(harness, "verify", verify_against_other_outputs)
+    monkeypatch.setattr(
+        Refiner, "run", lambda self, _: replace(self.bundle, refinement=Refinement({}, {"methods": {}}))
+    )
     monkeypatch.setattr(training, "train", lambda: SHIPPED_MODEL)
     with pytest.raises(typer.Exit) as stop:
         demo(tmp_path)
