@@ -56,3 +56,8 @@ class Method:
     @property
     def traits(self) -> Traits:
         return METHODS[self.name]
+
+    def shared_among(self, members: int) -> list["Method"]:
+        """An ensemble's members each get their own masks, and an even share of the samples, rounded up."""
+        samples = max(-(-self.samples // members), 2)
+        return [Method(self.name, samples, self.seed * members + index) for index in range(members)]

@@ -24,6 +24,7 @@ from edgemp.graph.layers import (
     Softmax,
 )
 from edgemp.graph.network import Network
+from edgemp.importers.ensembles import joined
 from edgemp.methods import METHODS, SINGLE_SHOTS
 
 FUNCTIONS = ["relu", "leaky_relu", "elu", "clip", "exp", "tanh", "sigmoid", "softsign", "silu", "softplus", "gelu"]
@@ -194,6 +195,10 @@ def random_graph(seed):
     return bundle_of(output)
 
 
+def ensemble(*bundles, **fields):
+    return bundle_of(joined([bundle.network for bundle in bundles]).output, **fields)
+
+
 def refined(bundle):
     """The bundle with a made-up correction of each single shot, whose factors range from 0.4 to 2.7."""
     rng, corrections = np.random.default_rng(3), {}
@@ -215,7 +220,7 @@ def guarded(bundle):
         centre, scale = 0.1 * rng.normal(size=width), rng.uniform(0.5, 1.5, width)
         return Distance(centre, scale, projection, 0.1 * rng.normal(size=(clusters, 5)), 2.5)
 
-    bound, hidden = np.full(bundle.inputs, 4.0), structure.hidden_layer(trunk_of(bundle.network)).width
+    bound, hidden = np.full(bundle.inputs, 4.0), structure.hidden_layer(trunk_of(bundle.network.members[0])).width
     distances = distance(3, bundle.inputs), distance(1, hidden), distance(1, hidden)
     return replace(bundle, guard=Guard(100, -bound, bound, *distances))
 

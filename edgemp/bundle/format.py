@@ -69,6 +69,7 @@ LAYERS: dict[str, tuple[type[Node], Record]] = {
         _record("name gain shift epsilon", centred=Key(2, True), margin=Key(2, 0.0), floor=Key(2, 0.0)),
     ),
     "operation": (layers.Operation, _record("name constants constant_at", since=2, kind=Key(2, words=OPERATIONS))),
+    "ensemble": (layers.Ensemble, _record("name", since=2)),
     "add": (layers.Add, _record("name")),
     "concat": (layers.Concat, _record("name")),
     "slice": (layers.Slice, _record("name start stop")),

@@ -69,6 +69,6 @@ class Guard:
 
     def check_sizes(self, network: Network) -> None:
         widths = {len(distance.centre) for distance in (self.hidden, self.plain_hidden) if distance}
-        hidden = structure.hidden_layer(trunk_of(network))
+        hidden = structure.hidden_layer(trunk_of(network.members[0]))
         if len(self.input_low) != network.input.width or widths != {hidden.width}:
             raise EdgempError("The guard does not fit the widths of the network.")

@@ -11,7 +11,6 @@ from edgemp.bundle import Bundle, load
 from edgemp.cli.console import messages, results
 from edgemp.cli.flags import check_not_overwritten, rows_from, variance_from
 from edgemp.errors import EdgempError
-from edgemp.graph.layers import Dropout
 from edgemp.support.arrays import Float32
 from edgemp.tables import read_table
 
@@ -19,7 +18,11 @@ MODELS = "An ONNX, .pt2, TorchScript or pickled model, or a factory: module:call
 _SCALER = "Means and scales, typed as M1,M2:S1,S2 or in a table of two rows."
 
 Inputs = Annotated[Path | None, typer.Option(help="Typical rows, as CSV or .npy.")]
-Weights = Annotated[Path | None, typer.Option(help="A state_dict, safetensors file or checkpoint for the factory.")]
+Weights = Annotated[
+    list[Path] | None,
+    typer.Option(help="A state_dict, safetensors file or checkpoint for the factory. Repeat it for an ensemble."),
+]
+IsEnsemble = Annotated[bool, typer.Option("--ensemble", help="The model's outputs have a leading axis of members.")]
 Outputs = Annotated[
     list[str] | None, typer.Option(metavar="NAME", help="An output to keep, or layer:NAME. Repeat for several.")
 ]
@@ -33,7 +36,7 @@ TrustPickle = Annotated[
 
 
 def frozen(
-    model: str,
+    model: str | list[str],
     inputs: Path | None,
     name: str | None,
     *,
@@ -51,6 +54,7 @@ def frozen(
     input_names: Annotated[str | None, typer.Option(metavar="A,B", help="A name for each input value.")] = None,
     output_names: Annotated[str | None, typer.Option(metavar="A,B", help="A name for each output value.")] = None,
     trust_pickle: TrustPickle = False,
+    ensemble: IsEnsemble = False,
 ) -> Bundle:
     """Its keywords are the flags of every command that freezes a model."""
     from edgemp import importers
@@ -69,10 +73,11 @@ def frozen(
         output_scaler=_scaler(output_scaler, "--output-scaler", columns_out),
         input_names=columns_in,
         output_names=columns_out,
-        weights=weights,
+        weights=weights or None,
         trust_pickle=trust_pickle,
+        ensemble=ensemble,
     )
-    if weights is None and is_factory(model):
+    if not weights and any(map(is_factory, [model] if isinstance(model, str) else model)):
         messages.print("No --weights were given, so the bundle holds those that the factory set.")
     if inputs is not None and inputs.suffix.lower() != ".npy" and input_names is None:
         messages.print(
@@ -92,12 +97,13 @@ def with_freeze_flags(command: Callable[..., None]) -> Callable[..., None]:
 def files_named(*arguments: object) -> list[Path]:
     from edgemp.importers.paths import split_part
 
-    return [split_part(argument)[0] for argument in arguments if isinstance(argument, str | Path)]
+    named = (each for argument in arguments for each in (argument if isinstance(argument, list) else [argument]))
+    return [split_part(each)[0] for each in named if isinstance(each, str | Path)]
 
 
 @with_freeze_flags
 def freeze(
-    model: Annotated[str, typer.Argument(help=MODELS)],
+    model: Annotated[list[str], typer.Argument(help=f"{MODELS} Several make an ensemble.")],
     out: Annotated[Path, typer.Option("--out", "-o", help="The bundle to write.")],
     inputs: Inputs = None,
     name: Annotated[str | None, typer.Option(help="Names the C functions. The default is -o's stem.")] = None,
@@ -112,7 +118,7 @@ def freeze(
     bundle.save(out)
     results.print(bundle_summary(bundle))
     results.print(f"Wrote {out}")
-    if inputs is not None and (bundle.network.every(Dropout) or bundle.input_variance is not None):
+    if inputs is not None and (bundle.network.is_random or bundle.input_variance is not None):
         print_short_audit(bundle, read_table(inputs, bundle.inputs, bundle.input_names))
 
 
@@ -123,6 +129,7 @@ def inspect(
     dropout: Sites = None,
     output: Outputs = None,
     trust_pickle: TrustPickle = False,
+    ensemble: IsEnsemble = False,
 ) -> None:
     """Show the layers, shapes, dropout sites and cost of a model or a bundle."""
     from edgemp import importers
@@ -130,21 +137,22 @@ def inspect(
     from edgemp.report.network import bundle_details, layer_choices
 
     is_bundle = Path(model).suffix.lower() == ".emp"
-    if is_bundle and (inputs or weights or dropout or output):
+    if is_bundle and (inputs or weights or dropout or output or ensemble):
         raise EdgempError("A bundle cannot be changed. Give these options with the model that it was made from.")
     if is_bundle:
         bundle = load(model)
     else:
         # First, since they are the way round an output that is refused.
-        results.print(layer_choices(inner_layers(model, inputs, weights, trust_pickle)), soft_wrap=True)
+        results.print(layer_choices(inner_layers(model, inputs, weights or None, trust_pickle)), soft_wrap=True)
         bundle = importers.freeze(
             model,
             inputs,
             output=output,
             dropout=_rates(dropout),
             allow_deterministic=True,
-            weights=weights,
+            weights=weights or None,
             trust_pickle=trust_pickle,
+            ensemble=ensemble,
         )
     results.print(bundle_details(bundle, is_saved=is_bundle))
 

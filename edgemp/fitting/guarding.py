@@ -64,7 +64,7 @@ def fit_guard(bundle: Bundle, inputs: ArrayLike, progress: Progress = no_progres
     shape = Shape(int(np.clip(budget // (rank * bundle.inputs), 1, _MOST_CLUSTERS)), rank, precision)
     of_inputs = fit_distance(familiar, strangers, familiar.var(0, dtype=np.float64), shape)
     progress("Fitting the hidden layer", 0.5)
-    is_noisy = bundle.network.every(Dropout) or bundle.input_variance is not None
+    is_noisy = bundle.network.members[0].every(Dropout) or bundle.input_variance is not None
     of_hidden = hidden(uncertain=True), hidden(uncertain=False) if is_noisy else None
     return replace(bundle, guard=Guard(len(rows), *limits.input_range(rows), of_inputs, *of_hidden))
 

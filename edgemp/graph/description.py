@@ -12,6 +12,8 @@ def description(node: Node) -> str:
             return f"dense {layer.levels.dtype.name}"
         case layers.Input() | layers.Dense() | layers.Scale() | layers.Formula() | layers.Add() | layers.Concat():
             return type(layer).__name__.lower()
+        case layers.Ensemble():
+            return f"ensemble of {len(layer.sources)}"
         case layers.Dropout():
             return f"dropout {layer.rate:g}"
         case layers.Activation():

@@ -310,7 +310,32 @@ class Softmax(Node):
         self._require(isinstance(self.log, bool), "`log` is neither true nor false")
 
 
-Layer = Input | Dense | Scale | Dropout | Activation | LayerNorm | Operation | Formula | Add | Concat | Slice | Softmax
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Ensemble(Node):
+    """One of its sources, drawn evenly, or with noise off their mean. Allowed only as the output."""
+
+    def _takes(self, count: int) -> bool:
+        return 2 <= count <= MAX_NODES
+
+    def _check(self) -> None:
+        self._require(all(source.width == self.width for source in self.sources), "its members differ in width")
+
+
+Layer = (
+    Input
+    | Dense
+    | Scale
+    | Dropout
+    | Activation
+    | LayerNorm
+    | Operation
+    | Formula
+    | Add
+    | Concat
+    | Slice
+    | Softmax
+    | Ensemble
+)
 """Every kind of node. A pass matches on `as_layer(node)` and ends in `assert_never`, so mypy finds a missing kind."""
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from edgemp.errors import EdgempError
-from edgemp.graph.layers import MAX_NODES, Concat, Dense, Input, Node, RoundedDense, Slice, Softmax
+from edgemp.graph.layers import MAX_NODES, Concat, Dense, Dropout, Ensemble, Input, Node, RoundedDense, Slice, Softmax
 
 MAX_OUTPUTS = 1_024
 MAX_PARAMETERS = 25_000_000
@@ -29,15 +29,27 @@ class Network:
             for source in node.sources:
                 self.consumers[source].append(node)
         self._check()
+        self._members = list(map(Network, output.sources)) if isinstance(output, Ensemble) else []
 
     @property
     def input(self) -> Node:
         return self.nodes[0]
 
     @property
+    def members(self) -> list["Network"]:
+        """An ensemble's, or else the network itself. Methods work on one member at a time."""
+        return self._members or [self]
+
+    @property
+    def is_random(self) -> bool:
+        """Whether its output has a spread without any sensor noise."""
+        return bool(self._members or self.every(Dropout))
+
+    @property
     def heads(self) -> list[tuple[Node, int]]:
-        """The parts of the output, and where each starts."""
-        return list(self.output.parts()) if isinstance(self.output, Concat) else [(self.output, 0)]
+        """The parts of the output, and where each starts. An ensemble's are its first member's."""
+        output = self.members[0].output
+        return list(output.parts()) if isinstance(output, Concat) else [(output, 0)]
 
     @property
     def parameter_count(self) -> int:
@@ -77,7 +89,9 @@ class Network:
         ):
             if count > limit:
                 raise EdgempError(f"The network has {count:,} {what}, and the limit is {limit:,}. Use a smaller model.")
-        for softmax in self.every(Softmax):
+        if set(self.every(Ensemble)) - {self.output}:
+            raise EdgempError("An ensemble must come last.")
+        for softmax in [] if isinstance(self.output, Ensemble) else self.every(Softmax):  # each member checks its own
             slices = [user for user in self.consumers[softmax] if isinstance(user, Slice)]
             users = {user for part in (softmax, *slices) for user in self.consumers[part]} - set(slices)
             if users - {self.output} or (users and not isinstance(self.output, Concat)):

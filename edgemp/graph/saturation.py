@@ -28,6 +28,9 @@ class Saturation(NamedTuple):
 
 def saturating_outputs(network: Network) -> dict[int, Saturation]:
     """By output: a saturating function that all of its noise goes through, and a hard one if there is any."""
+    if len(network.members) > 1:  # members that saturate also agree
+        first, *others = map(saturating_outputs, network.members)
+        return {output: end for output, end in first.items() if all(output in other for other in others)}
     noisy = structure.downstream(network, network.every(Dropout) or [network.input])
     found = {output: _saturations(network.output, output, noisy) for output in range(network.output.width)}
     return {output: max(chain, key=lambda each: each.is_hard) for output, chain in found.items() if chain}

@@ -73,7 +73,7 @@ def bends(node: Node) -> bool:
     match layer := as_layer(node):
         case layers.Input() | Dense() | Scale() | Dropout() | layers.Add() | layers.Concat() | Slice():
             return False
-        case Activation() | Formula() | layers.Operation() | LayerNorm() | Softmax():
+        case Activation() | Formula() | layers.Operation() | LayerNorm() | Softmax() | layers.Ensemble():
             return True
         case _:
             assert_never(layer)

@@ -66,9 +66,16 @@ class Feed:
         return arguments
 
     def first_row(self, output: NDArray[Any]) -> NDArray[Any]:
-        if self.batch in output.shape:
-            output = output.take([0], axis=output.shape.index(self.batch))
-        return output.ravel()
+        return self.without_batch(output).ravel()
+
+    def without_batch(self, output: NDArray[Any]) -> NDArray[Any]:
+        """`output` holds numbers or units. An ensemble may have as many members as the batch has rows, which agree."""
+
+        def variety(axis: int) -> Any:
+            return np.ptp(output, axis).sum() if output.dtype.kind == "f" else (output.take(-1, axis) >= 0).sum()
+
+        axes = [axis for axis, size in enumerate(output.shape) if size == self.batch]
+        return np.asarray(output.take(0, min(axes, key=variety) if axes[1:] else axes[0])) if axes else output
 
 
 @dataclass(frozen=True)
@@ -77,6 +84,8 @@ class Capture:
     """With a `Site` for each dropout."""
     run: Callable[[Float64], Float64]
     """The source model itself on rows (n, d), with dropout off."""
+    shapes: list[Shape]
+    """Of the outputs that the network's is joined from, without the batch axis."""
 
 
 class Source(Protocol):

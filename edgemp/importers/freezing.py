@@ -10,13 +10,14 @@ import numpy as np
 
 from edgemp.bundle import Bundle
 from edgemp.errors import EdgempError
-from edgemp.importers import checks, sites
+from edgemp.graph.network import Network
+from edgemp.importers import checks, ensembles, sites
 from edgemp.importers.capture import Examples, Source
 from edgemp.importers.outputs import LAYER, UnknownLayer
 from edgemp.importers.scalers import Scaler, in_physical_units, warn_of_unused_normaliser
 from edgemp.importers.sources import default_name, open_model
 from edgemp.importers.variances import check_variances
-from edgemp.support.arrays import as_float32, as_rows, as_variances
+from edgemp.support.arrays import Float64, as_float32, as_rows, as_variances
 from edgemp.support.files import PathLike
 from edgemp.tables import read_table, row_shape
 from edgemp.tables.columns import by_name, labels_of
@@ -35,14 +36,16 @@ def freeze(
     output_scaler: Any = None,
     input_names: Sequence[str] | None = None,
     output_names: Sequence[str] | None = None,
-    weights: PathLike | None = None,
+    weights: PathLike | Sequence[PathLike] | None = None,
     trust_pickle: bool = False,
+    ensemble: bool = False,
 ) -> Bundle:
     """Capture a trained model with its dropout, and check the result against it. The model is left as it was.
 
     Args:
         model: An `nn.Module`; a stable-baselines3 algorithm; the path of an ONNX, `.pt2`, TorchScript or pickled model;
             or a factory, written `module:callable` or `file.py:callable`. A factory, TorchScript and `.pt2` are run.
+            A list of any of these is an ensemble, and the other arguments then apply to each member.
         inputs: Typical rows (n, d), a tuple or dict of them for a model with several inputs, or a table's path.
             Where the model gives the width they may be left out, and the test inputs are then normal draws.
         name: Names the bundle and its C functions. The default is the file's name, or "model".
@@ -56,37 +59,48 @@ def freeze(
         input_names: One for each input value. Columns are matched against them. The default is a data frame's own.
         output_names: One for each output value.
         weights: A state_dict, a safetensors file or a training checkpoint, to load into a copy of the model.
-            `FILE:PREFIX` chooses among several networks in it.
+            `FILE:PREFIX` chooses among several networks in it. A list has one for each member of an ensemble.
         trust_pickle: Read a checkpoint that holds more than tensors and standard layers. This runs code from it.
+        ensemble: The model's outputs have a leading axis of members.
     """
     input_names, output_names = _as_names(input_names, "input_names"), _as_names(output_names, "output_names")
     inputs = by_name(inputs, input_names, "inputs")
     input_names = input_names or _column_names(inputs)
-    warn_of_unused_normaliser(model, input_scaler)
-    with open_model(model, output, weights, trust_pickle) as source:
-        if isinstance(inputs, str | os.PathLike):
-            rows = read_table(inputs, len(input_names) if input_names else source.width, input_names)
-            inputs = rows.reshape(len(rows), *row_shape(inputs))
-        examples = None if inputs is None else _examples(inputs, source)
-        capture = source.capture(examples and _normalised(examples, input_scaler))
-        width = capture.network.input.width
-        into = Scaler.of(input_scaler, width, "input_scaler")
-        out_of = Scaler.of(output_scaler, capture.network.output.width, "output_scaler")
-        if examples:
-            into.warn_if_far(examples.rows)
-        network = in_physical_units(sites.with_dropout(capture.network, dropout), into, out_of)
+    models = ensembles.listed(model, weights)
+    members: list[Network] = []
+    results: list[Float64] = []
+    for each, its_weights in models:
+        warn_of_unused_normaliser(each, input_scaler)
+        with ensembles.naming(len(members), len(models)), open_model(each, output, its_weights, trust_pickle) as source:
+            if isinstance(inputs, str | os.PathLike):
+                rows = read_table(inputs, len(input_names) if input_names else source.width, input_names)
+                inputs = rows.reshape(len(rows), *row_shape(inputs))
+            examples = None if inputs is None else _examples(inputs, source)
+            capture = source.capture(examples and _normalised(examples, input_scaler))
+            whole, width = sites.with_dropout(capture.network, dropout), capture.network.input.width
+            parts = ensembles.taken_apart(whole, capture.shapes if ensemble and len(models) == 1 else None)
+            if members:
+                ensembles.check_alike(members[0], whole)
+            into = Scaler.of(input_scaler, width, "input_scaler")
+            out_of = Scaler.of(output_scaler, parts[0][0].output.width, "output_scaler")
+            if examples:
+                into.warn_if_far(examples.rows)
 
-        draws = np.random.default_rng(0).normal(size=(checks.TEST_ROWS, width))
-        rows = checks.rows_to_check(as_float32(examples.rows if examples else into.physical(draws), "inputs"))
-        expected = out_of.physical(capture.run(into.normalised(rows)))
+            draws = np.random.default_rng(0).normal(size=(checks.TEST_ROWS, width))
+            rows = checks.rows_to_check(as_float32(examples.rows if examples else into.physical(draws), "inputs"))
+            outputs = capture.run(into.normalised(rows))
+        members += [in_physical_units(network, into, out_of) for network, _ in parts]
+        results += [out_of.physical(outputs[:, positions]) for _, positions in parts]
 
-    rows, expected = checks.finite_part(rows, expected, len(examples.rows) if examples else 1)
-    checks.check_agreement(network, rows, expected)
+    rows, expected = checks.finite_part(rows, np.hstack(results), len(examples.rows) if examples else 1)
+    results = np.hsplit(expected, len(members))
+    for member, own in zip(members, results, strict=True):
+        checks.check_agreement(member, rows, own)
     bundle = Bundle(
-        name=default_name(model) if name is None else name,
-        network=network,
+        name=default_name(models[0][0]) if name is None else name,
+        network=ensembles.joined(members),
         test_inputs=rows[: checks.TEST_ROWS],
-        test_outputs=expected[: checks.TEST_ROWS].astype(np.float32),
+        test_outputs=np.mean(results, axis=0)[: checks.TEST_ROWS].astype(np.float32),
         input_names=input_names,
         output_names=output_names,
         input_variance=None if input_variance is None else as_variances(input_variance, "input_variance", (width,)),
@@ -95,7 +109,7 @@ def freeze(
     return bundle
 
 
-def inner_layers(model: Any, inputs: Any, weights: PathLike | None, trust_pickle: bool) -> list[str]:
+def inner_layers(model: Any, inputs: Any, weights: Any, trust_pickle: bool) -> list[str]:
     """The names that `layer:NAME` takes. Asking for none of them ends the import as soon as they are known."""
     try:
         with warnings.catch_warnings():

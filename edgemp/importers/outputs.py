@@ -8,7 +8,7 @@ from dataclasses import replace
 from edgemp.errors import EdgempError
 from edgemp.graph.layers import Node
 from edgemp.graph.network import Network
-from edgemp.importers.capture import Feed
+from edgemp.importers.capture import Feed, Shape
 from edgemp.importers.refusals import Unsupported, refusal
 from edgemp.importers.spellings import Erf
 from edgemp.importers.wiring import Value, Wiring
@@ -58,6 +58,10 @@ def network_of(wiring: Wiring, outputs: Mapping[str, Value], feed: Feed) -> Netw
         if not usable:
             raise
         raise EdgempError(f"{error} Of the outputs {list(rows)}, {usable} can be frozen.") from None
+
+
+def shapes_of(outputs: Mapping[str, Value], feed: Feed) -> list[Shape]:
+    return [feed.without_batch(output.units).shape for output in outputs.values()]
 
 
 def _joined(wiring: Wiring, rows: list[Value]) -> Network:

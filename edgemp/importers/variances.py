@@ -19,7 +19,14 @@ _SMALLEST_STD = 1e-17
 
 def check_variances(bundle: Bundle, allow_deterministic: bool) -> None:
     network = bundle.network
-    if network.every(Dropout):
+    if len(network.members) > 1:
+        means = [sampling.plain(member, bundle.test_inputs) for member in network.members]
+        _warn(
+            bundle,
+            (output for output in sites.outputs_without_dropout(network) if not np.ptp(means, 0)[:, output].any()),
+            "The members agree on these outputs, and no dropout lies upstream, so their variance is exactly zero: {}.",
+        )
+    elif network.every(Dropout):
         _warn(
             bundle,
             sites.outputs_without_dropout(network),
@@ -51,7 +58,7 @@ def _warn(bundle: Bundle, outputs: Iterable[int], message: str) -> None:
 
 def _typical_stds(bundle: Bundle) -> Float64:
     """How far masks move each output, or without dropout how far the test inputs do."""
-    node, factors = bundle.network.output, np.ones(bundle.outputs)
+    node, factors = bundle.network.members[0].output, np.ones(bundle.outputs)
     while isinstance(node, Scale):  # its shift would swallow small changes, even in float64
         factors, node = factors * node.scale, node.source
     network, draws = Network(node), np.random.default_rng(0)

@@ -26,6 +26,9 @@ CONSTANT = -1
 OTHER_ROW = -2
 """In place of a unit: the number belongs to another row of the batch."""
 
+SELECTION = "select"
+"""The name of a dense layer that only picks units."""
+
 _MAX_SLICES = 8
 
 
@@ -142,13 +145,18 @@ class Wiring:
         index = bisect_right(self._starts, value.units[0]) - 1
         owner, positions = self._owners[index], value.units - self._starts[index]
         assert isinstance(owner, Node)
-        spans = [positions[run] for run in runs(np.diff(positions) != 1)]
-        if len(spans) > _MAX_SLICES or len(set(positions)) < len(positions):
-            picks = (positions[:, None] == np.arange(owner.width)).astype(np.float32)
-            return [Dense(name="select", sources=(owner,), weight=picks, bias=np.zeros(len(picks), np.float32))]
-        if len(spans[0]) == owner.width:
-            return [owner]
-        return [Slice(sources=(owner,), start=int(span[0]), stop=int(span[-1]) + 1) for span in spans]
+        return picked(owner, positions)
+
+
+def picked(owner: Node, positions: Units) -> list[Node]:
+    """Nodes that hold these units of `owner`, side by side."""
+    spans = [positions[run] for run in runs(np.diff(positions) != 1)]
+    if len(spans) > _MAX_SLICES or len(set(positions)) < len(positions):
+        picks = (positions[:, None] == np.arange(owner.width)).astype(np.float32)
+        return [Dense(name=SELECTION, sources=(owner,), weight=picks, bias=np.zeros(len(picks), np.float32))]
+    if len(spans[0]) == owner.width:
+        return [owner]
+    return [Slice(sources=(owner,), start=int(span[0]), stop=int(span[-1]) + 1) for span in spans]
 
 
 def runs(breaks: NDArray[np.bool_]) -> list[slice]:

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from edgemp.bundle import Bundle, Calibration
 from edgemp.graph import draws, formulas, structure
-from edgemp.graph.layers import Dropout, Node
+from edgemp.graph.layers import Node
 from edgemp.graph.network import Network
 from edgemp.graph.stages import staged
 from edgemp.graph.structure import InputCases
@@ -58,13 +58,14 @@ def _expected(bundle: Bundle, x: Float64, method: Method, noise: Float64) -> Exp
     network = structure.without_dropout(bundle.network) if plain else bundle.network
     calibration = None if plain else bundle.calibration
     mean, covariance, jacobian = _moments(bundle, network, method, x, noise)
-    status, room = np.zeros(len(x), np.int64), rounding_room(network, x, np.broadcast_to(np.diag(noise), x.shape))
+    rooms = [rounding_room(member, x, np.broadcast_to(np.diag(noise), x.shape)) for member in network.members]
+    status, room = np.zeros(len(x), np.int64), np.max(rooms, axis=0)
     raw_std, std_room, borderline = np.sqrt(np.diagonal(covariance, axis1=1, axis2=2)), room, np.zeros_like(status)
     if bundle.input_range and (calibration or bundle.guard):
         status[((x < bundle.input_range[0]) | (x > bundle.input_range[1])).any(1)] |= Status.INPUT_OUT_OF_RANGE
     if bundle.guard:
         frozen = np.zeros_like(x) + (0 if plain or bundle.input_variance is None else bundle.input_variance)
-        seen = familiarity(bundle.guard, staged(network).trunk, method.traits, x, frozen)
+        seen = familiarity(bundle.guard, staged(network.members[0]).trunk, method.traits, x, frozen)
         status[seen.unfamiliar] |= Status.UNFAMILIAR
         borderline[seen.borderline] |= Status.UNFAMILIAR
     if calibration:
@@ -84,7 +85,7 @@ def _expected(bundle: Bundle, x: Float64, method: Method, noise: Float64) -> Exp
         excess = np.sqrt(variance) - np.sqrt(fit.variance_limit, dtype=np.float64)
         status[(excess > 0).any(1)] |= Status.VARIANCE_HIGH
         borderline[(np.abs(excess) <= tolerances[1]).any(1)] |= Status.VARIANCE_HIGH
-    elif not (plain or network.every(Dropout) or noise.any()):
+    elif not (plain or network.is_random or noise.any()):
         status |= Status.NO_UNCERTAINTY
     failed = ~np.isfinite(np.hstack([x, mean, variance]).astype(np.float32)).all(1)
     status[failed], mean[failed], jacobian[failed] = Status.NOT_FINITE, np.nan, np.nan
@@ -93,6 +94,17 @@ def _expected(bundle: Bundle, x: Float64, method: Method, noise: Float64) -> Exp
 
 
 def _moments(bundle: Bundle, network: Network, method: Method, x: Float64, noise: Float64) -> Moments:
+    """Of the mixture: pick a member, and then its masks."""
+    count, methods = len(network.members), method.shared_among(len(network.members))
+    members = [_member(bundle, member, own, x, noise) for member, own in zip(network.members, methods, strict=True)]
+    mean, covariance, jacobian = (np.mean(part, axis=0) for part in zip(*members, strict=True))
+    if method.traits.sampled:  # the scatter of sampled means holds some of the members' own variance already
+        covariance *= 1 - (1 - 1 / count) / methods[0].samples
+    deviations = method.traits.uncertain * (np.array([member.mean for member in members]) - mean)
+    return Moments(mean, covariance + np.einsum("mni,mnj->nij", deviations, deviations) / count, jacobian)
+
+
+def _member(bundle: Bundle, network: Network, method: Method, x: Float64, noise: Float64) -> Moments:
     trunk, tail = staged(network)
     result = corrected(bundle, method, trunk, x, noise, partial(_swept, trunk, method.traits, x))
     if tail:
@@ -101,7 +113,7 @@ def _moments(bundle: Bundle, network: Network, method: Method, x: Float64, noise
         whole = formulas.fused(network)
         mean, covariance = map(np.array, zip(*(monte_carlo(whole, method, row, noise) for row in x), strict=True))
         return Moments(mean, covariance, result.jacobian)
-    return Moments(result.mean.copy(), result.covariance, result.jacobian)
+    return result
 
 
 def _swept(trunk: Network, traits: Traits, x: Float64, noise: Float64) -> Moments:

@@ -34,13 +34,14 @@ def hashed(bits: NDArray[np.uint32]) -> NDArray[np.uint32]:
 
 def warn_of_idle_dropout(network: Network, method: Method, stacklevel: int) -> None:
     """`stacklevel` is as the caller would give it to `warnings.warn`."""
-    sites = network.every(Dropout) if method.traits.sampled else []
-    if not (idle := [site for site in sites if not _ever_drops(network, site, method)]):
+    members = zip(network.members, method.shared_among(len(network.members)), strict=True)
+    sites = [(member, site, own) for member, own in members for site in member.every(Dropout) if own.traits.sampled]
+    if not (idle := [site for member, site, own in sites if not _ever_drops(member, site, own)]):
         return
     rate = min(site.rate for site in idle)
-    enough = math.ceil(round(_DROPS_OF_EACH_UNIT / rate, 2))
+    enough = math.ceil(round(_DROPS_OF_EACH_UNIT / rate, 2)) * len(network.members)
     remedy = f"Use {enough:,} samples or more" if enough <= MAX_SAMPLES else "No number of samples is enough"
-    where = "any dropout site" if idle == list(sites) else f"{len(idle)} of {len(sites)} dropout sites"
+    where = "any dropout site" if len(idle) == len(sites) else f"{len(idle)} of {len(sites)} dropout sites"
     warnings.warn(
         f"The {method.samples:,} samples of {method.name} drop nothing at {where}, at a rate of {rate:g}, so the "
         f"variance is too small or 0. {remedy}; a single shot such as skew needs none.",

@@ -53,6 +53,8 @@ def apply(node: Node, x: Float64, *others: Float64) -> Float64:
             return np.asarray(deviations / np.maximum(spread + layer.margin, layer.floor) * layer.gain + layer.shift)
         case layers.Add():
             return x + others[0]
+        case layers.Ensemble():
+            return np.asarray(np.mean([x, *others], 0))
         case layers.Concat():
             return np.concatenate([x, *others], -1)
         case layers.Slice():

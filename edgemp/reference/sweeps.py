@@ -119,6 +119,8 @@ class Sweep:
                 return m[:, part], v[:, part], lambda a, b: (np.pad(a, margins), np.pad(b, margins), 0)
             case layers.Softmax():
                 return self._softmax(layer, m, v)
+            case layers.Ensemble():
+                raise TypeError("A sweep takes one member at a time.")
             case _:
                 assert_never(layer)
 

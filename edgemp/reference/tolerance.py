@@ -80,7 +80,7 @@ def _carried(node: Node, sweep: Sweep, squares: list[Float64]) -> Float64:
         case layers.LayerNorm():
             spread = norm_statistics(layer, m, v)[1] ** 2
             error = (error + error.mean(1, keepdims=True) + _SUM**2 * (m**2 + spread)) * layer.gain**2 / spread
-        case layers.Add() | layers.Concat() | layers.Slice():
+        case layers.Add() | layers.Concat() | layers.Slice() | layers.Ensemble():
             error = apply(layer, *squares)
         case layers.Softmax():
             error = (np.sqrt(error.max(1, keepdims=True)) * (2 if layer.log else 0.5) + _SUM + 0 * error) ** 2

@@ -16,20 +16,22 @@ from edgemp.report.warnings import calibration_sentence, guard_sentence
 
 def bundle_summary(bundle: Bundle) -> Text:
     network = bundle.network
-    sites = ", ".join(f"{site.name} at {_rate(site)}" for site in network.every(Dropout))
+    sites = ", ".join(dict.fromkeys(f"{site.name} at {_rate(site)}" for site in network.every(Dropout)))
     lines = [
         f"{bundle.name}: {_counted(bundle.inputs, 'input')}, {_counted(bundle.outputs, 'output')},"
         f" {network.parameter_count:,} parameters, {network.multiply_adds:,} multiply-adds"
         + (f", {network.precision} weights" if network.precision != "float32" else ""),
         f"Dropout: {sites or 'none'}",
     ]
+    if len(network.members) > 1:
+        lines.append(f"Ensemble: {len(network.members)} members")
     return _text(lines)
 
 
 def bundle_details(bundle: Bundle, is_saved: bool) -> RenderableType:
     """A model that was frozen only to be shown has no hash worth quoting."""
     lines = []
-    if not bundle.network.every(Dropout):
+    if not bundle.network.is_random:
         lines.append("Declare the sites it was trained with as --dropout before:LAYER=RATE, or use sensor noise alone.")
     if bundle.input_names:
         lines.append(f"Inputs: {', '.join(bundle.input_names)}")

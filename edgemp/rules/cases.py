@@ -1,6 +1,6 @@
-"""Dropout on the inputs, as a weighted list of the ways its mask can fall."""
+"""Mix cases: the ways in which a mask on the inputs can fall, or an ensemble's members."""
 
-from edgemp.rules.language import Const, In, Out, load, splat, store, vectors
+from edgemp.rules.language import Const, In, Out, fma, load, splat, store, vectors
 from edgemp.rules.sampling import add_outer
 
 
@@ -33,3 +33,12 @@ def mix_cases(
         store(mean, i, load(means, i) + shift)
     for each in range(cases):
         add_outer(outputs, spread_weights[each], means + each * stride, mean if about_mean else means, full, spread)
+
+
+def absorb(count: int, share: float, weight: float, member: In, mean: Out, variance: Out | None) -> None:
+    """Welford's update, which loses no digits where the members agree."""
+    for i in vectors(count):
+        deviation = load(member, i) - load(mean, i)
+        store(mean, i, fma(deviation, share, load(mean, i)))
+        if variance is not None:
+            store(variance, i, fma(deviation * weight, deviation, load(variance, i)))

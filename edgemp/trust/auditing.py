@@ -10,7 +10,6 @@ from numpy.typing import ArrayLike
 from edgemp.bundle import Bundle
 from edgemp.bundle.calibration import DEFAULT_COVERAGE
 from edgemp.errors import EdgempError
-from edgemp.graph.layers import Dropout
 from edgemp.methods import DEFAULT_METHOD, MAX_SAMPLES, METHODS, Method
 from edgemp.predictor import Predictor
 from edgemp.support.arrays import as_rows, as_variances
@@ -72,7 +71,7 @@ class Auditor:
     @property
     def has_uncertainty(self) -> bool:
         noise = self.bundle.input_variance if self.rows.input_variance is None else self.rows.input_variance
-        return bool(self.bundle.network.every(Dropout) or (noise is not None and noise.any()))
+        return bool(self.bundle.network.is_random or (noise is not None and noise.any()))
 
     def run(self, progress: Progress = no_progress, methods: Collection[str] = METHODS) -> tuple[AuditReport, Evidence]:
         """`methods` must include the default. Without `plain`, which is their unit, the costs are NaN."""

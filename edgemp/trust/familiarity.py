@@ -8,8 +8,8 @@ from edgemp.bundle import Bundle
 from edgemp.bundle.guard import Distance
 from edgemp.compiler.numba.probe import Probe
 from edgemp.compiler.plan.builder import PlanBuilder
-from edgemp.compiler.plan.entries import swept_network
 from edgemp.compiler.plan.guard import sweep_to_hidden
+from edgemp.compiler.plan.members import swept_network
 from edgemp.compiler.plan.steps import Place
 from edgemp.reference.guard import distance
 from edgemp.support.arrays import Float32, Float64
@@ -23,7 +23,7 @@ def hidden_vectors(bundle: Bundle, *, uncertain: bool = True) -> Callable[[Float
     def plan(builder: PlanBuilder, x: Place) -> list[Place]:
         noise = bundle.input_variance if uncertain else None
         variance = None if noise is None else builder.constant("sensor_variance", noise)
-        return [sweep_to_hidden(builder, swept_network(bundle.network, uncertain)[0], x, variance)]
+        return [sweep_to_hidden(builder, swept_network(bundle.network.members[0], uncertain).trunk, x, variance)]
 
     return Probe([bundle.inputs], plan)
 

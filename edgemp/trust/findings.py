@@ -122,7 +122,7 @@ def collapse(outputs: Outputs, moments: Predictions, truth: Float64 | None) -> I
         if output in exempt:
             continue
         mean, std, limit = moments.mean[:, output], moments.std[:, output], floor[output]
-        if network.every(Dropout):  # slight sensor noise rightly gives a slight variance
+        if network.is_random:  # slight sensor noise rightly gives a slight variance
             true_spread = 0 if truth is None else truth[:, column].std()
             limit = max(limit, _negligible_std(mean, level[output], true_spread if true_spread > limit else None))
         collapsed = std <= limit
@@ -183,7 +183,7 @@ def miscoverage(accuracy: Mapping[str, Accuracy], coverage: float, rows: int, ca
 
 def output_size(network: Network, mean: Float64) -> Float64:
     """|mean| without the offset of an output scaler, which the trained layers never saw."""
-    return np.abs(mean - _offset(network.output))
+    return np.abs(mean - _offset(network.members[0].output))
 
 
 def _is_flat(end: Saturation, rows: Rows) -> NDArray[np.bool_]:

@@ -18,7 +18,7 @@ def as_judged(bundle: Bundle, sensor_noise: bool) -> Bundle:
     """
     logits, _ = structure.split_softmax(bundle.network)
     noisy = structure.downstream(logits, [logits.input] if sensor_noise else logits.every(Dropout))
-    return replace(bundle, network=_without_offsets(logits, noisy), calibration=None)
+    return replace(bundle, network=_without_offsets(logits, noisy), guard=None, calibration=None)
 
 
 def _without_offsets(network: Network, noisy: set[Node]) -> Network:

@@ -10,7 +10,7 @@ import edgemp
 from edgemp import reference
 from edgemp.compiler import instruction_sets
 from edgemp.methods import METHODS, Method
-from tests.networks import calibrated, every_formula, every_layer, guarded, mlp, random_graph, refined
+from tests.networks import calibrated, ensemble, every_formula, every_layer, guarded, mlp, random_graph, refined
 
 PORTABLE_SETS = ["scalar", "helium", "neon", "vector128"]
 
@@ -62,6 +62,12 @@ def test_random_graphs(seed, build_header):
         bundle = calibrated(bundle, variance_heads=[(0, bundle.outputs - 1)], monitor_limit=2.5)
     sets = [*PORTABLE_SETS, instruction_sets.host_instruction_set().name]
     assert_all_agree(bundle, method, build_header(bundle, method, sets[seed % 5]))
+
+
+@pytest.mark.parametrize(("method", "instruction_set"), [("diagonal", "neon"), ("mc", "scalar")])
+def test_an_ensemble_of_unlike_members(method, instruction_set, build_header):
+    bundle = calibrated(guarded(ensemble(mlp((5, 9, 3)), mlp((5, 7, 3), rate=0, seed=1), mlp((5, 9, 3), seed=2))))
+    assert_all_agree(bundle, Method(method), build_header(bundle, Method(method), instruction_set))
 
 
 @pytest.mark.parametrize("build", [every_layer, every_formula])

@@ -9,27 +9,15 @@ from edgemp.bundle import Bundle
 from edgemp.compiler.instruction_sets import InstructionSet
 from edgemp.compiler.language import ir
 from edgemp.compiler.language.ir import Type
-from edgemp.compiler.plan import guard, moments, monte_carlo
+from edgemp.compiler.plan import guard
 from edgemp.compiler.plan.builder import PlanBuilder, callers_array
-from edgemp.compiler.plan.correction import Corrector
 from edgemp.compiler.plan.lower import STATUS
+from edgemp.compiler.plan.members import Member, mixed
 from edgemp.compiler.plan.request import Estimate, Request, SensorNoise, Spread
-from edgemp.compiler.plan.signals import Signal
 from edgemp.compiler.plan.steps import Place
-from edgemp.compiler.plan.sweeps import Sweep
-from edgemp.graph import structure
-from edgemp.graph.fold import fold_scalings
-from edgemp.graph.layers import Dropout
-from edgemp.graph.network import Network
-from edgemp.graph.stages import Stages, staged
-from edgemp.methods import Method, Traits
+from edgemp.methods import Method
 from edgemp.rules import boundary, calibration
 from edgemp.rules.guard import guard_inputs, guard_variances
-
-
-def swept_network(network: Network, uncertain: bool) -> Stages:
-    trunk, tail = staged(network if uncertain else structure.without_dropout(network))
-    return Stages(fold_scalings(trunk), tail and fold_scalings(tail))
 
 
 class Planner:
@@ -42,11 +30,8 @@ class Planner:
         self._calibration = bundle.calibration if self._uncertain else None
         self._frozen_noise = bundle.input_variance if self._uncertain else None
         self._guard, self._input_range = bundle.guard, bundle.input_range if bundle.guard or self._calibration else None
-        self._network, self._tail = swept_network(bundle.network, self._uncertain)
-        self._has_dropout = bool(self._network.every(Dropout))
-        for node in self._network.nodes:
-            self.builder.label(node)
-        self._corrector = Corrector.of(self.builder, bundle, method, self._network)
+        self._is_random, self._methods = bundle.network.is_random, method.shared_among(len(bundle.network.members))
+        self._members = [Member(self.builder, bundle, index, own) for index, own in enumerate(self._methods)]
 
     def predict(self) -> ir.Function:
         x, mean, variance = self._vectors()
@@ -77,26 +62,15 @@ class Planner:
 
         Its results count only if the status, which covers all the rows, is 0.
         """
-        builder, network, traits = self.builder, self._network, self._method.traits
-        forward_only = not traits.sampled and (not traits.correlated or moments.diagonal_is_exact(network, False))
-        if (
-            not forward_only
-            or self._tail
-            or self._frozen_noise is not None
-            or (self._uncertain and not self._has_dropout)
-        ):
+        builder, has_variance = self.builder, self._is_random or self._calibration or not self._uncertain
+        if not (has_variance and self._frozen_noise is None and all(each.is_forward_only for each in self._members)):
             return None
         x, mean, variance = self._vectors(builder.instruction_set.batch_rows)
-        inputs = self._read_inputs(x)
-        sweep = Sweep(builder, network, {network.input: Signal(inputs)})
-        sweep.forward(network.nodes)
-        result = sweep.signals[network.output]
-        variances = result.variance or builder.zeros("variances", self._outputs, x.rows)
-        if self._corrector:
-            variances = self._corrector.corrected_rows(sweep, variances)
-        distance = self._distance(Request(inputs), sweep.signals[structure.hidden_layer(network)].mean)
+        request = Request(self._read_inputs(x))
+        whole = mixed(builder, self._methods, request, (member.estimate_rows(request.x) for member in self._members))
+        distance = self._distance(request, whole.hidden)
         with builder.repeat("row", x.rows) as row:
-            estimate = Estimate(result.mean.row(row), Spread(variances.row(row), self._outputs, full=False))
+            estimate = Estimate(whole.mean.row(row), replace(whole.spread, values=whole.spread.values.row(row)))
             self._calibrate(estimate, distance and distance.row(row))
             self._deliver(estimate, mean.row(row), variance.row(row))
         return builder.entry_point("predict_block", [x, mean, variance])
@@ -131,7 +105,7 @@ class Planner:
         return SensorNoise(variance, given_covariance)
 
     def _respond(self, request: Request, mean: Place, spread: Place) -> Estimate:
-        if self._uncertain and not (self._has_dropout or self._calibration):
+        if self._uncertain and not (self._is_random or self._calibration):
             self.builder.check(boundary.require_noise, self._inputs, request.noise.variance if request.noise else None)
         if self._calibration and request.noise:
             estimate, sensors = self._apart_from_sensors(request, request.noise)
@@ -146,13 +120,7 @@ class Planner:
         self.builder.check(boundary.deliver, found.outputs, found.full, estimate.mean, found.values, mean, spread)
 
     def _estimate(self, request: Request) -> Estimate:
-        builder, network, tail, traits = self.builder, self._network, self._tail, self._method.traits
-        if not traits.sampled or not (self._has_dropout or request.noise):
-            return moments.estimate(builder, network, tail, traits, request, self._corrector)
-        estimate = monte_carlo.sample(builder, network, tail, self._method, request)
-        with builder.when_given(request.jacobian_if):
-            swept = moments.estimate(builder, network, tail, Traits(), replace(request, jacobian_if=None))
-        return replace(estimate, jacobian=swept.jacobian)
+        return mixed(self.builder, self._methods, request, (member.estimate(request) for member in self._members))
 
     def _apart_from_sensors(self, request: Request, noise: SensorNoise) -> tuple[Estimate, Place]:
         """Only dropout's share is scaled, so a second estimate, without the noise, tells the two apart."""
@@ -172,7 +140,7 @@ class Planner:
         """Check both of the guard's distances, and return the hidden one."""
         if self._guard is None:
             return None
-        hidden = guard.hidden_vector(self.builder, self._network, request, self._sensor_variance(), swept)
+        hidden = guard.hidden_vector(self.builder, self._members[0].trunk, request, self._sensor_variance(), swept)
         guard.check_distance(self.builder, "inputs", self._guard.inputs, request.x)
         return guard.check_distance(self.builder, "hidden", self._guard.hidden_for(self._method.traits), hidden)
 

@@ -42,6 +42,8 @@ def through(builder: PlanBuilder, node: Node, sources: list[Signal], covariance:
             return rearrange(builder, layer.width, sources, [(layer.start, layer.width, 0)])
         case layers.Softmax():
             return softmax(builder, layer, x)
+        case layers.Ensemble():
+            raise TypeError("A sweep takes one member at a time.")
         case _:
             assert_never(layer)
 

@@ -55,7 +55,7 @@ def sample(builder: PlanBuilder, network: Network, tail: Network | None, method:
 
 
 def _key(builder: PlanBuilder, owner: str, seed: int, stream: int, salt: Place | None) -> Place:
-    key = builder.constant(f"{owner}_random_key", divmod(draws.stream_key(seed, stream), 2**16))
+    key = builder.constant(f"{owner}_random_key", divmod(draws.stream_key(seed, stream), 2**16), layout=seed)
     return builder.map("salted_key", units.plus, key, salt) if salt else key
 
 

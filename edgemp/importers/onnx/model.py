@@ -18,7 +18,7 @@ from edgemp.importers.onnx import files
 from edgemp.importers.onnx.evaluation import Array, Runner
 from edgemp.importers.onnx.operations import CONVERTERS, DRAWS, FLOAT_TYPES, MOVES, SHAPE_ONLY
 from edgemp.importers.onnx.original import Original
-from edgemp.importers.outputs import LAYER, chosen_outputs, network_of
+from edgemp.importers.outputs import LAYER, chosen_outputs, network_of, shapes_of
 from edgemp.importers.refusals import Unsupported, refusal
 from edgemp.importers.wiring import CONSTANT, Units, Value
 from edgemp.support.arrays import Float64
@@ -89,8 +89,9 @@ class OnnxSource:
             shadows |= {name: np.full(np.shape(arrays[name]), unusable) for name in node.output if name in arrays}
             shadows |= zip(node.output, results, strict=False)
 
-        network = network_of(builder.wiring, {name: value_of(name) for name in self._outputs}, feed)
-        return Capture(network, lambda rows: checks.with_dropout_off(network, rows, self._run(feed, rows)))
+        outputs = {name: value_of(name) for name in self._outputs}
+        network, shapes = network_of(builder.wiring, outputs, feed), shapes_of(outputs, feed)
+        return Capture(network, lambda rows: checks.with_dropout_off(network, rows, self._run(feed, rows)), shapes)
 
     def _inner_tensors(self) -> dict[str, str]:
         """Those that depend on an input, by name. A dense layer's result also goes by the layer's name."""

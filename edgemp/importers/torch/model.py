@@ -12,7 +12,7 @@ from torch import nn
 from edgemp.errors import EdgempError
 from edgemp.importers import checks, refusals, sites
 from edgemp.importers.capture import Capture, Examples, Feed
-from edgemp.importers.outputs import network_of
+from edgemp.importers.outputs import network_of, shapes_of
 from edgemp.importers.torch import feeds, files, hidden_sites
 from edgemp.importers.torch.calls import Caller
 from edgemp.importers.torch.kept_masks import possible_resets, warn_of_fixed_masks
@@ -73,7 +73,7 @@ class TorchSource:
                     hidden_sites.compare_modes(outputs, in_eval_mode, has_own_masks)
             return outputs
 
-        return Capture(network, run)
+        return Capture(network, run, shapes_of(outputs, feed))
 
 
 def _feed_and_resets(caller: Caller, examples: Examples) -> tuple[Feed, Caller]:
