@@ -35,13 +35,14 @@ def relu_moments(m: Lanes, v: Lanes) -> Moments:
     return mean, slope, curvature, residual
 
 
-def leaky_relu(x: Lanes, leak: Const[float]) -> Lanes:
+def leaky_relu(x: Lanes, leak: Lanes) -> Lanes:
     return select(x > 0.0, x, leak * x)
 
 
-def leaky_relu_moments(m: Lanes, v: Lanes, leak: Const[float]) -> Moments:
+def leaky_relu_moments(m: Lanes, v: Lanes, leak: Lanes) -> Moments:
     mean, slope, curvature, residual = relu_moments(m, v)
-    return fma(leak, m - mean, mean), fma(1 - leak, slope, leak), (1 - leak) * curvature, (1 - leak) ** 2 * residual
+    bend = 1.0 - leak
+    return fma(leak, m - mean, mean), fma(bend, slope, leak), bend * curvature, bend * bend * residual
 
 
 def square(x: Lanes) -> Lanes:

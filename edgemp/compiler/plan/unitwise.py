@@ -9,7 +9,7 @@ from edgemp.compiler.plan.signals import Feature, Gather, Passage, Sensitivity, 
 from edgemp.compiler.plan.steps import Place
 from edgemp.graph.layers import Activation, Formula, Operation
 from edgemp.rules import pairs, units
-from edgemp.rules.activations import curve_of
+from edgemp.rules.activations import Curve, curve_of
 from edgemp.rules.operations import OPERATIONS
 
 
@@ -17,7 +17,7 @@ def curve(builder: PlanBuilder, node: Activation | Formula, x: Signal) -> Passag
     if x.variance is None:
         if isinstance(node, Formula):
             return _certain(formulas.evaluate(builder, node, [x.mean])[0])
-        rules = curve_of(node.kind, node.parameters)
+        rules = _rules(builder, node)
         return _certain(builder.map("mean", rules.value, x.mean, *rules.arguments))
     mean, slopes, curvatures, residuals = curve_moments(builder, node, x.mean, x.variance)
     variance = builder.map("variance", units.activation_variance, slopes, x.variance, residuals)
@@ -29,8 +29,17 @@ def curve_moments(builder: PlanBuilder, node: Activation | Formula, mean: Place,
     """The mean, slope, curvature and residual. Without a variance, only the first two may be read."""
     if isinstance(node, Formula):
         return formulas.integrate(builder, node, mean, variance)
-    rules = curve_of(node.kind, node.parameters)
+    rules = _rules(builder, node)
     return builder.map_several(formulas.MOMENTS, rules.moments, mean, variance or 0.0, *rules.arguments)
+
+
+def _rules(builder: PlanBuilder, node: Activation) -> Curve:
+    rules = curve_of(node.kind, node.parameters)
+    if builder.fixed_layout and node.kind == "leaky_relu":  # PReLU learns its slope
+        return replace(
+            rules, arguments=(builder.filled(f"{builder.label(node)}_slope", node.parameters[0], node.width),)
+        )
+    return rules
 
 
 def first_order(builder: PlanBuilder, node: Formula, sources: list[Signal]) -> Passage:

@@ -2,6 +2,7 @@
 
 import ctypes
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -9,12 +10,14 @@ import pytest
 from edgemp import Status, reference
 from edgemp.compiler.c.header import Header
 from edgemp.compiler.instruction_sets import host_instruction_set
-from edgemp.graph.layers import Dense
+from edgemp.graph.layers import Activation, Dense
 from edgemp.methods import Method
+from tests import networks
 from tests.compiler.c.support import M4F, STRICT, run
-from tests.networks import calibrated, every_layer, mlp
+from tests.networks import calibrated, every_layer
 
 METHOD = Method("diagonal")
+mlp = partial(networks.mlp, kind="leaky_relu")
 FIRST, RETRAINED = calibrated(mlp()), calibrated(mlp(seed=1, name="second try", rows=2), variance_limit=1e5)
 
 
@@ -95,7 +98,7 @@ def test_any_damage_is_refused_and_unbinds(library, work):
     [
         (calibrated(mlp((5, 12, 10, 3))), METHOD),
         (calibrated(mlp(rate=0.2)), METHOD),
-        (calibrated(mlp(kind="leaky_relu")), METHOD),
+        (calibrated(mlp(kind="relu")), METHOD),
         (calibrated(mlp(), variance_heads=[(0, 1)]), METHOD),
         (mlp(), METHOD),
         (FIRST, Method("adjoint")),
@@ -108,6 +111,8 @@ def test_weights_for_other_code_are_refused(library, work, bundle, method):
 
 def test_no_value_shapes_the_code():
     def blanked(_, node):
+        if isinstance(node, Activation) and node.kind == "leaky_relu":
+            return replace(node, parameters=(0.37,))
         return replace(node, bias=0 * node.bias, weight=np.sign(node.weight)) if isinstance(node, Dense) else node
 
     other = replace(every_layer(seed=1), network=every_layer(seed=1).network.rewritten(blanked))
