@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+import edgemp
 from edgemp.compiler.c.header import GENERIC, Header
 from edgemp.methods import Method
 from tests.compiler.c.support import M4F, STRICT, refusal, run
@@ -49,11 +50,15 @@ def test_predict_only_needs_two_layers_of_workspace_and_has_no_linearize(folder,
     assert "net_linearize" in refusal(folder, "gcc", "-DNET_PREDICT_ONLY", "-fsyntax-only", "main.c")
 
 
-def test_inline_assembly_can_be_switched_off(folder):
+@pytest.mark.parametrize("precision", ["float32", "float16", "int8"])
+def test_inline_assembly_can_be_switched_off(folder, precision):
     def has_assembly(*flags):
-        return re.search(r"__asm__ *(volatile)?\(\"v", run(folder, *M4F, *flags, "-E", "main.c"))
+        return '__asm__("' in run(folder, *M4F, *flags, "-E", "main.c").partition("net_workspace")[2]
 
+    bundle = BUNDLE if precision == "float32" else edgemp.quantize(BUNDLE, to=precision)
+    (folder / "net.h").write_text(Header(bundle, Method("diagonal"), "scalar").text)
     assert has_assembly() and not has_assembly("-DNET_NO_ASM")
+    run(folder, "clang", *STRICT, "-fsyntax-only", "main.c")
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86 compiler")
