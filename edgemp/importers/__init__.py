@@ -1,7 +1,8 @@
 """From a trained model to a bundle.
 
-`sources` opens the model. A front end, for PyTorch or ONNX, walks through one call of it and reports each operation
-to the `builder`, whose `wiring` follows every number from the input. `freezing` then settles the dropout sites, adds
+`sources` opens the model. A front end, for PyTorch or ONNX, walks through one call of it, and its converters report
+each operation to the `builder`. There `wiring` follows every number from the input, `noise` follows the model's own
+draws, and `spellings` recognises layers that are written out. `freezing` then settles the dropout sites, adds
 the scalers and checks the network against the model.
 """
 

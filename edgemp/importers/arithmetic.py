@@ -124,6 +124,8 @@ class Arithmetic:
             node = Activation(name=self.name, sources=(self.wiring.vector(group),), kind=kind, parameters=values)
             return recognised(node) if kind == "exp" else node
 
+        if kind in ("leaky_relu", "clip") and max(map(_changes, parameters)) >= _MAX_PARAMETER_GROUPS:
+            return self._with_own_parameters(kind, x, *(constant(Value.of(each)) for each in parameters))
         return self._pointwise(activations.FUNCTIONS[kind], make, x, *parameters, group_by=len(parameters))
 
     def clip(self, x: Operand, low: Operand | None, high: Operand | None) -> Value:
@@ -198,6 +200,14 @@ class Arithmetic:
         given = (finite(value.numbers) if value.is_constant else self.wiring.vector(value) for value in operands)
         return recognised(Operation.of(kind, *given, name=self.name))
 
+    def _with_own_parameters(self, kind: str, x: Operand, *parameters: Float64) -> Value:
+        """As a formula, which is slower than an activation but has constants for each unit."""
+        if kind == "clip":
+            low, high = (np.nan_to_num(bound.astype(np.float32)) for bound in parameters)
+            return self.operation("minimum", self.operation("maximum", x, low), high)
+        (slope,) = parameters
+        return self.add(self.multiply(x, (1 + slope) / 2), self.multiply(self.activation("abs", x), (1 - slope) / 2))
+
     def _raised(self, x: Value, exponent: float) -> Value:
         """Whole powers are products, which take negative numbers too."""
         if exponent < 0:
@@ -251,6 +261,11 @@ def finite(numbers: ArrayLike) -> Float32:
     if not np.isfinite(values).all():
         raise Unsupported("its weights are not finite in float32. Look for diverged training or a division by zero.")
     return values
+
+
+def _changes(parameter: Operand) -> int:
+    numbers = Value.of(parameter).numbers.ravel()
+    return int((numbers[1:] != numbers[:-1]).sum())
 
 
 def _cancels(earlier: Scale, scale: Float32 | Float64, exactly: bool) -> bool:

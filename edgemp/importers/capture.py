@@ -71,11 +71,13 @@ class Feed:
     def without_batch(self, output: NDArray[Any]) -> NDArray[Any]:
         """`output` holds numbers or units. An ensemble may have as many members as the batch has rows, which agree."""
 
-        def variety(axis: int) -> Any:
-            return np.ptp(output, axis).sum() if output.dtype.kind == "f" else (output.take(-1, axis) >= 0).sum()
+        def is_varied(axis: int) -> bool:
+            if output.dtype.kind == "f":  # under a model's own masks no rows agree, and the first axis serves
+                return not np.allclose(output, output.take([0], axis), atol=1e-6, rtol=1e-4, equal_nan=True)
+            return bool((output.take(-1, axis) >= 0).any())
 
         axes = [axis for axis, size in enumerate(output.shape) if size == self.batch]
-        return np.asarray(output.take(0, min(axes, key=variety) if axes[1:] else axes[0])) if axes else output
+        return np.asarray(output.take(0, min(axes, key=is_varied) if axes[1:] else axes[0])) if axes else output
 
 
 @dataclass(frozen=True)
