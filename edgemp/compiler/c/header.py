@@ -51,8 +51,9 @@ class Header:
         self._conformal_factors = fit.conformal_factor if fit else None
         self._block = self._external_block() if external_weights else None
 
-        portable = self._bodies[-1]
-        self.workspace_bytes, self.predict_workspace_bytes = 4 * portable.floats, 4 * portable.predict_floats
+        portable, pointer = self._bodies[-1], 4 if external_weights else 0  # as on a microcontroller
+        self.workspace_bytes = 4 * portable.floats + pointer
+        self.predict_workspace_bytes = 4 * portable.predict_floats + pointer
         self.weight_bytes = sum(len(table.content) for table in portable.predict_tables)
         """The constants that `predict` needs."""
 

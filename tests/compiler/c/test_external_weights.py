@@ -120,7 +120,10 @@ def test_no_value_shapes_the_code():
 
 
 def test_it_compiles_for_a_microcontroller(tmp_path):
-    for name, text in zip(("net.h", "net.c"), header_of(mlp((8, 16, 16, 2)), METHOD, "generic").library(), strict=True):
-        (tmp_path / name).write_text(text)
+    header = header_of(mlp((8, 16, 16, 2)), METHOD, "generic")
+    (tmp_path / "net.c").write_text(
+        header.text + "net_workspace work;\nint test(void) { return net_selftest(&work); }\n"
+    )
     run(tmp_path, *M4F, "-c", "net.c")
-    assert run(tmp_path, "arm-none-eabi-size", "net.o").splitlines()[1].split()[1:3] == ["0", "0"]
+    _, data, bss = run(tmp_path, "arm-none-eabi-size", "net.o").splitlines()[1].split()[:3]
+    assert (int(data), int(bss)) == (0, header.workspace_bytes)
