@@ -1,6 +1,7 @@
 """Small seeded networks and bundles, built without PyTorch."""
 
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from edgemp.bundle import CALIBRATED_METHODS, Calibration, MethodFit
 from edgemp.bundle.guard import Distance, Guard
 from edgemp.bundle.refinement import Correction, Refinement
 from edgemp.graph import structure
-from edgemp.graph.features import Sources, trunk_of
+from edgemp.graph.features import Sources
 from edgemp.graph.layers import (
     Activation,
     Add,
@@ -24,6 +25,7 @@ from edgemp.graph.layers import (
     Softmax,
 )
 from edgemp.graph.network import Network
+from edgemp.graph.stages import staged
 from edgemp.importers.ensembles import joined
 from edgemp.methods import METHODS, SINGLE_SHOTS
 
@@ -202,12 +204,13 @@ def ensemble(*bundles, **fields):
 def refined(bundle):
     """The bundle with a made-up correction of each single shot, whose factors range from 0.4 to 2.7."""
     rng, corrections = np.random.default_rng(3), {}
-    for method in SINGLE_SHOTS:
-        sources = Sources.of(trunk_of(bundle.network), METHODS[method], bundle.input_variance is not None)
-        neutral = Correction.neutral(sources, trunk_of(bundle.network).output.width, "float32")
+    for method, (index, member) in product(SINGLE_SHOTS, enumerate(bundle.network.members)):
+        trunk = staged(member).trunk
+        sources = Sources.of(trunk, METHODS[method], bundle.input_variance is not None)
+        neutral = Correction.neutral(sources, trunk.output.width, "float32")
         tables = {name: rng.normal(0, 0.2, table.shape) for name, table in vars(neutral).items()}
         limits = {"floors": neutral.floors / 100, "lowest": neutral.lowest - 1, "highest": neutral.highest + 1}
-        corrections[method] = Correction(**tables | limits | {"steps": 5 * tables["steps"]})
+        corrections[Refinement.key(method, index)] = Correction(**tables | limits | {"steps": 5 * tables["steps"]})
     return replace(bundle, refinement=Refinement(corrections, {}))
 
 
@@ -220,7 +223,7 @@ def guarded(bundle):
         centre, scale = 0.1 * rng.normal(size=width), rng.uniform(0.5, 1.5, width)
         return Distance(centre, scale, projection, 0.1 * rng.normal(size=(clusters, 5)), 2.5)
 
-    bound, hidden = np.full(bundle.inputs, 4.0), structure.hidden_layer(trunk_of(bundle.network.members[0])).width
+    bound, hidden = np.full(bundle.inputs, 4.0), structure.hidden_layer(staged(bundle.network.members[0]).trunk).width
     distances = distance(3, bundle.inputs), distance(1, hidden), distance(1, hidden)
     return replace(bundle, guard=Guard(100, -bound, bound, *distances))
 

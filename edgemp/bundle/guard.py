@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from edgemp.errors import EdgempError
 from edgemp.graph import structure
-from edgemp.graph.features import trunk_of
 from edgemp.graph.network import Network
+from edgemp.graph.stages import staged
 from edgemp.methods import Traits
 from edgemp.support.arrays import Float32, Table, frozen_array, frozen_table
 
@@ -69,6 +69,6 @@ class Guard:
 
     def check_sizes(self, network: Network) -> None:
         widths = {len(distance.centre) for distance in (self.hidden, self.plain_hidden) if distance}
-        hidden = structure.hidden_layer(trunk_of(network.members[0]))
+        hidden = structure.hidden_layer(staged(network.members[0]).trunk)
         if len(self.input_low) != network.input.width or widths != {hidden.width}:
             raise EdgempError("The guard does not fit the widths of the network.")

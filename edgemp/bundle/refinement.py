@@ -2,13 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
+from itertools import product
 from typing import Any
 
 import numpy as np
 
 from edgemp.errors import EdgempError
-from edgemp.graph.features import Sources, trunk_of
+from edgemp.graph.features import Sources
 from edgemp.graph.network import Network
+from edgemp.graph.stages import staged
 from edgemp.methods import METHODS, SINGLE_SHOTS
 from edgemp.support.arrays import Table, frozen_array, frozen_table
 
@@ -49,15 +51,25 @@ class Correction:
 @dataclass(frozen=True, eq=False)
 class Refinement:
     corrections: Mapping[str, Correction]
-    """By method. One that no correction helped is left out."""
+    """By `key`. A method that no correction helped is left out."""
     held_out: Mapping[str, Any]
     """A record, in JSON values, of each method's `before` and `after` on `rows` rows that were not fitted."""
 
+    @staticmethod
+    def key(method: str, member: int) -> str:
+        return f"{method} {member}" if member else method
+
+    @property
+    def methods(self) -> list[str]:
+        """Those that have a correction, in any member."""
+        return [method for method in SINGLE_SHOTS if method in {key.split()[0] for key in self.corrections}]
+
     def check_sizes(self, network: Network, sensor_noise: bool) -> None:
-        trunk = trunk_of(network)
-        for method, correction in self.corrections.items():
-            if method not in SINGLE_SHOTS:
-                raise EdgempError(f"A refinement can correct only {', '.join(SINGLE_SHOTS)}.")
+        owners = {self.key(*each): each for each in product(SINGLE_SHOTS, range(len(network.members)))}
+        if not self.corrections.keys() <= owners.keys():
+            raise EdgempError("The refinement corrects a method or a member that there is not.")
+        for key, correction in self.corrections.items():
+            method, trunk = owners[key][0], staged(network.members[owners[key][1]]).trunk
             sources = Sources.of(trunk, METHODS[method], sensor_noise)
             shapes = _shapes(sources, max(correction.bias.size, 1), trunk.output.width)
             if any(getattr(correction, name).shape != shape for name, shape in shapes.items()):

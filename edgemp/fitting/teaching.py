@@ -9,7 +9,7 @@ from edgemp.bundle.refinement import Correction
 from edgemp.compiler.numba.probe import Probe
 from edgemp.compiler.plan import correction, moments, monte_carlo
 from edgemp.compiler.plan.builder import PlanBuilder
-from edgemp.compiler.plan.entries import swept_network
+from edgemp.compiler.plan.members import swept_network
 from edgemp.compiler.plan.request import Request, SensorNoise
 from edgemp.compiler.plan.steps import Place
 from edgemp.errors import EdgempError

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from edgemp.graph import structure
 from edgemp.graph.layers import Activation, Dropout, Node, is_curve
 from edgemp.graph.network import Network
-from edgemp.graph.stages import staged
 from edgemp.methods import Traits
 
 _UNBOUNDED_SLOPES = ("exp", "square")
@@ -58,7 +57,3 @@ class Sources:
     @property
     def dropouts(self) -> int:
         return sum(isinstance(node, Dropout) for node in self.units)
-
-
-def trunk_of(network: Network) -> Network:
-    return staged(network).trunk

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from edgemp.bundle import Bundle
-from edgemp.bundle.refinement import Correction
+from edgemp.bundle.refinement import Correction, Refinement
 from edgemp.graph.features import Sources
 from edgemp.graph.layers import Activation, Dropout
 from edgemp.graph.network import Network
@@ -49,11 +49,17 @@ class Readings(NamedTuple):
 
 
 def corrected(
-    bundle: Bundle, method: Method, trunk: Network, x: Float64, noise: Float64, raw: Callable[[Float64], Moments]
+    bundle: Bundle,
+    method: Method,
+    member: int,
+    trunk: Network,
+    x: Float64,
+    noise: Float64,
+    raw: Callable[[Float64], Moments],
 ) -> Moments:
     """`raw` gives the trunk's moments under sensor noise of a given covariance."""
     result, frozen = raw(noise), bundle.input_variance
-    correction = bundle.refinement and bundle.refinement.corrections.get(method.name)
+    correction = bundle.refinement and bundle.refinement.corrections.get(Refinement.key(method.name, member))
     if not correction:
         return result
     fitted = np.zeros(bundle.inputs) if frozen is None else frozen.astype(np.float64)

@@ -96,7 +96,7 @@ def _expected(bundle: Bundle, x: Float64, method: Method, noise: Float64) -> Exp
 def _moments(bundle: Bundle, network: Network, method: Method, x: Float64, noise: Float64) -> Moments:
     """Of the mixture: pick a member, and then its masks."""
     count, methods = len(network.members), method.shared_among(len(network.members))
-    members = [_member(bundle, member, own, x, noise) for member, own in zip(network.members, methods, strict=True)]
+    members = [_member(bundle, index, member, methods[index], x, noise) for index, member in enumerate(network.members)]
     mean, covariance, jacobian = (np.mean(part, axis=0) for part in zip(*members, strict=True))
     if method.traits.sampled:  # the scatter of sampled means holds some of the members' own variance already
         covariance *= 1 - (1 - 1 / count) / methods[0].samples
@@ -104,9 +104,9 @@ def _moments(bundle: Bundle, network: Network, method: Method, x: Float64, noise
     return Moments(mean, covariance + np.einsum("mni,mnj->nij", deviations, deviations) / count, jacobian)
 
 
-def _member(bundle: Bundle, network: Network, method: Method, x: Float64, noise: Float64) -> Moments:
+def _member(bundle: Bundle, index: int, network: Network, method: Method, x: Float64, noise: Float64) -> Moments:
     trunk, tail = staged(network)
-    result = corrected(bundle, method, trunk, x, noise, partial(_swept, trunk, method.traits, x))
+    result = corrected(bundle, method, index, trunk, x, noise, partial(_swept, trunk, method.traits, x))
     if tail:
         result = _through_tail(tail, result)
     if method.traits.sampled:

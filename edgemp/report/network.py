@@ -40,7 +40,7 @@ def bundle_details(bundle: Bundle, is_saved: bool) -> RenderableType:
     if bundle.input_variance is not None:
         lines.append(f"Sensor noise, as variances: {', '.join(f'{value:g}' for value in bundle.input_variance)}")
     if bundle.refinement is not None:
-        lines.append(f"Refined: {', '.join(bundle.refinement.corrections) or 'no method was corrected'}")
+        lines.append(f"Refined: {', '.join(bundle.refinement.methods) or 'no method was corrected'}")
     if bundle.guard is not None:
         lines.append(guard_sentence(bundle.guard))
     if bundle.calibration is not None:

@@ -6,7 +6,7 @@ import numpy as np
 
 from edgemp.bundle import Bundle
 from edgemp.graph import structure
-from edgemp.graph.layers import Add, Concat, Dense, Dropout, Node, Scale, Slice
+from edgemp.graph.layers import Add, Concat, Dense, Dropout, Ensemble, Node, Scale, Slice
 from edgemp.graph.network import Network
 
 
@@ -30,6 +30,10 @@ def _without_offsets(network: Network, noisy: set[Node]) -> Network:
     def centred(old: Node, node: Node) -> Node:
         if old not in tail:
             return node
+        if isinstance(node, Ensemble):  # only what the members have in common is an offset
+            ends = [end for end in node.sources if isinstance(end, Scale)]
+            lowered = tuple(replace(end, shift=end.shift - ends[0].shift) for end in ends)
+            return replace(node, sources=lowered) if len(ends) == len(node.sources) else node
         if isinstance(node, Scale):
             return replace(node, shift=np.zeros_like(node.shift))
         if isinstance(node, Dense):

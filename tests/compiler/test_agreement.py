@@ -66,7 +66,8 @@ def test_random_graphs(seed, build_header):
 
 @pytest.mark.parametrize(("method", "instruction_set"), [("diagonal", "neon"), ("mc", "scalar")])
 def test_an_ensemble_of_unlike_members(method, instruction_set, build_header):
-    bundle = calibrated(guarded(ensemble(mlp((5, 9, 3)), mlp((5, 7, 3), rate=0, seed=1), mlp((5, 9, 3), seed=2))))
+    bundle = ensemble(mlp((5, 9, 3)), mlp((5, 7, 3), rate=0, seed=1), mlp((5, 9, 3), seed=2))
+    bundle = calibrated(guarded(refined(bundle)))
     assert_all_agree(bundle, Method(method), build_header(bundle, Method(method), instruction_set))
 
 

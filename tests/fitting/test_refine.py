@@ -10,10 +10,10 @@ from edgemp import EdgempError, cli, reference
 from edgemp.bundle.refinement import Refinement
 from edgemp.compiler.c.header import Header
 from edgemp.fitting import refining, regression
-from edgemp.graph.layers import Softmax
+from edgemp.graph.layers import Slice, Softmax
 from edgemp.methods import Method
 from edgemp.predictor import Predictor
-from tests.networks import bundle_of, calibrated, mlp, refined
+from tests.networks import bundle_of, calibrated, ensemble, mlp, refined
 
 NETWORK = mlp((2, 24, 24, 24, 2), rate=0.3)
 ROWS, OTHER_ROWS = np.split(np.random.default_rng(0).normal(size=(230, 2)).astype(np.float32), [200])
@@ -78,6 +78,25 @@ def test_frozen_sensor_noise_is_fitted_and_a_quantised_bundle_gets_small_tables(
         np.median(np.abs(reference.expected(bundle, OTHER_ROWS, Method("diagonal")).variance ** 0.5 / true_std - 1))
         > 0.1
     )
+
+
+def test_each_member_of_an_ensemble_is_corrected_if_it_has_noise():
+    quiet = mlp((2, 4, 2), rate=0)
+    result = edgemp.refine(ensemble(quiet, NETWORK), ROWS)
+    assert result.refinement.corrections.keys() <= {"skew 1", "adjoint 1", "diagonal 1"}
+    before, after = (
+        reference.expected(each, OTHER_ROWS, Method("diagonal")).variance
+        for each in (replace(result, refinement=None), result)
+    )
+    own = reference.expected(NETWORK, OTHER_ROWS, Method("diagonal")).variance + 2 * (after - before)
+    assert np.median(np.abs(np.sqrt(own) / sampled_std(NETWORK, OTHER_ROWS) - 1)) < 0.025
+    assert edgemp.refine(ensemble(quiet, mlp((2, 4, 2), rate=0, seed=1)), ROWS).refinement.corrections == {}
+
+
+def test_a_sliced_softmax_is_left_out_with_a_warning():
+    bundle = bundle_of(Slice(sources=(Softmax(sources=(NETWORK.network.output,)),), start=0, stop=1))
+    with pytest.warns(UserWarning, match="without the softmax"):
+        assert edgemp.refine(bundle, ROWS).refinement.corrections == {}
 
 
 def test_an_exact_method_is_left_alone_and_costs_nothing():

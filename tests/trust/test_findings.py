@@ -11,7 +11,7 @@ from edgemp.trust.coverage import Residuals
 from edgemp.trust.judging import as_judged
 from edgemp.trust.moments import Predictions, Rows
 from edgemp.trust.outputs import Outputs
-from tests.networks import Layers, activation
+from tests.networks import Layers, activation, ensemble
 from tests.trust import bundles
 
 INPUTS = bundles.rows(400)
@@ -92,6 +92,12 @@ def test_a_clamp_always_saturates_and_a_smooth_end_does_if_stretched_rows_lose_t
     bundle = bundles.bundle_of(activation(bundles.proportional(gain).network.output, kind))
     result = findings.saturation(Outputs.of(bundle), Rows(np.abs(INPUTS[:16]) / 3), Reference(bundle))
     assert [finding.kind for finding in result] == ["saturating_output"] * found
+
+
+def test_an_ensemble_loses_only_the_offset_that_its_members_share():
+    members = [bundles.rescaled(bundles.healthy(), 1, 1e6 + own) for own in (0, 2)]
+    first, second = (reference.plain(each, INPUTS) for each in as_judged(ensemble(*members), False).network.members)
+    np.testing.assert_allclose([first, second - 2], [reference.plain(bundles.healthy().network, INPUTS)] * 2, atol=1e-9)
 
 
 def test_a_state_that_is_added_to_its_change_is_an_offset_unless_it_is_noisy():

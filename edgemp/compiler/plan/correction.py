@@ -6,7 +6,7 @@ from functools import partial, reduce
 from itertools import accumulate
 
 from edgemp.bundle import Bundle
-from edgemp.bundle.refinement import Correction
+from edgemp.bundle.refinement import Correction, Refinement
 from edgemp.compiler.plan.builder import PlanBuilder
 from edgemp.compiler.plan.request import Estimate, Request, SensorNoise
 from edgemp.compiler.plan.signals import Feature, Signal
@@ -51,15 +51,19 @@ class Corrector:
     """By input. A second estimate for the same input shares the first one's factors."""
 
     @classmethod
-    def of(cls, builder: PlanBuilder, bundle: Bundle, method: Method, trunk: Network) -> "Corrector | None":
+    def of(
+        cls, builder: PlanBuilder, bundle: Bundle, method: Method, member: int, trunk: Network
+    ) -> "Corrector | None":
         if bundle.refinement is None or not method.traits.single_shot:
             return None
-        frozen, correction = bundle.input_variance, bundle.refinement.corrections.get(method.name)
+        frozen, key = bundle.input_variance, Refinement.key(method.name, member)
+        correction = bundle.refinement.corrections.get(key)
         sources = Sources.of(trunk, method.traits, frozen is not None)
-        if correction is None and builder.fixed_layout:  # another training of this network may need the room
+        is_noisy = frozen is not None or trunk.is_random
+        if correction is None and builder.fixed_layout and is_noisy:  # another training may need the room
             correction = Correction.neutral(sources, trunk.output.width, trunk.precision)
         noise = None if frozen is None else builder.constant("sensor_variance", frozen)
-        return cls(builder, "correction", correction, trunk, sources, noise) if correction else None
+        return cls(builder, f"correction{member + 1}", correction, trunk, sources, noise) if correction else None
 
     def corrected(self, estimate: Callable[[Request], Estimate], request: Request) -> Estimate:
         """The first request for an input must have the fitted noise, or the caller's."""

@@ -32,7 +32,7 @@ class Member:
         self._has_dropout = bool(self.trunk.every(Dropout))
         for node in self.trunk.nodes:
             builder.label(node)
-        self._corrector = Corrector.of(builder, bundle, method, self.trunk)
+        self._corrector = Corrector.of(builder, bundle, method, index, self.trunk)
 
     @property
     def is_forward_only(self) -> bool:
