@@ -6,7 +6,7 @@ import warnings
 
 import typer
 
-from edgemp.cli import demo, devices, models, predict, quantize, trust
+from edgemp.cli import demo, deploy, devices, models, predict, quantize, trust
 from edgemp.cli.console import BAD_INPUT, messages
 from edgemp.errors import EdgempError
 
@@ -17,6 +17,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command()(demo.demo)
+app.command()(deploy.deploy)
 app.command()(models.freeze)
 app.command()(models.inspect)
 app.command()(predict.predict)

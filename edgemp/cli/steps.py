@@ -8,6 +8,7 @@ from typing import Annotated
 import rich.progress
 import typer
 from rich.console import RenderableType
+from rich.markup import escape
 
 from edgemp.bundle import Bundle, load
 from edgemp.cli.console import messages, results
@@ -41,7 +42,14 @@ def run_step(fit: Callable[[Progress], Bundle], summary: Callable[[Bundle], Rend
 
 
 @contextmanager
-def progress_bar() -> Iterator[Progress]:
+def progress_bar(*, logged: bool = False) -> Iterator[Progress]:
+    """With `logged`, each stage gets a line where there is no terminal to draw a bar on."""
     with rich.progress.Progress(console=messages, transient=True, disable=not messages.is_terminal) as bar:
         task = bar.add_task("", total=1)
-        yield lambda step, done: bar.update(task, description=step, completed=done)
+
+        def show(step: str, done: float) -> None:
+            if logged and bar.disable and escape(step) != bar.tasks[0].description:
+                messages.print(step)
+            bar.update(task, description=escape(step), completed=done)
+
+        yield show

@@ -25,3 +25,9 @@ def ready_for(step: Step, bundle: Bundle) -> Bundle:
         )
     earlier_fit: dict[str, Any] = {_FITS[step]: None} if step in done else {}
     return replace(bundle, **earlier_fit)
+
+
+def steps_left(bundle: Bundle) -> tuple[Step, ...]:
+    """Those after the last that the bundle has been through."""
+    done = [bundle.network.precision != "float32", *(getattr(bundle, field) is not None for field in _FITS.values())]
+    return tuple(step for at, step in enumerate(STEPS) if not any(done[at:]))

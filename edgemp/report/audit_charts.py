@@ -35,7 +35,7 @@ def against_monte_carlo(evidence: Evidence) -> list[Chart]:
         axes = _new_axes("Monte Carlo's std", "The method's std")
         _diagonal(axes, 1.05 * top)
         _scatter(axes, evidence.monte_carlo.std.ravel(), std.ravel())
-        charts.append(_chart(f"{name}, {DEFAULT_SAMPLES} samples" if METHODS[name].sampled else name, axes))
+        charts.append(chart_of(f"{name}, {DEFAULT_SAMPLES} samples" if METHODS[name].sampled else name, axes))
     return charts
 
 
@@ -49,7 +49,7 @@ def calibration_curves(evidence: Evidence) -> list[Chart]:
         axes = _new_axes("Nominal coverage", "Observed coverage")
         _diagonal(axes, 1)
         axes.plot(nominal, observed[:, column], color=_COLOUR, clip_on=False)
-        charts.append(_chart(label, axes))
+        charts.append(chart_of(label, axes))
     return charts
 
 
@@ -62,7 +62,7 @@ def std_against_size(evidence: Evidence) -> list[Chart]:
         axes = _new_axes("The output's size", "Std")
         _scatter(axes, sizes[:, output], evidence.raw.std[:, output])
         axes.set_ylim(0, 1.05 * evidence.raw.std[:, output].max() or 1)
-        charts.append(_chart(evidence.outputs.label(output), axes))
+        charts.append(chart_of(evidence.outputs.label(output), axes))
     return charts
 
 
@@ -83,7 +83,7 @@ def _scatter(axes: Axes, x: Float64, y: Float64) -> None:
     axes.scatter(x[shown], y[shown], s=7, color=_COLOUR, alpha=0.45, linewidths=0)
 
 
-def _chart(caption: str, axes: Axes) -> Chart:
+def chart_of(caption: str, axes: Axes) -> Chart:
     figure = axes.figure
     assert isinstance(figure, Figure)
     image = io.BytesIO()
