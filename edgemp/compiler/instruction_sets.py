@@ -35,6 +35,8 @@ class InstructionSet:
     integers: Integers
     microcontroller: bool = False
     """One instruction at a time and no cache to speak of, so weights are stored once, and loops cost their length."""
+    soft_float: bool = False
+    """No FPU, so the header brings its own arithmetic."""
     x86: bool = False
     scalar_operands: bool = False
     """Whether a multiply-add can take one factor from a core register."""
@@ -53,8 +55,9 @@ class InstructionSet:
 INSTRUCTION_SETS = {
     each.name: each
     for each in (
-        InstructionSet("scalar", 1, 30, Integers(4, unroll=4), microcontroller=True),
-        InstructionSet("helium", 4, 8, Integers(6, unroll=2), microcontroller=True, scalar_operands=True),
+        InstructionSet("scalar", 1, 30, Integers(10, unroll=8), microcontroller=True),
+        InstructionSet("soft_float", 1, 8, Integers(8, unroll=2), microcontroller=True, soft_float=True),
+        InstructionSet("helium", 4, 8, Integers(6, unroll=8), microcontroller=True, scalar_operands=True),
         InstructionSet("vector128", 4, 15, Integers(13)),
         InstructionSet("neon", 4, 30, Integers(28, quads=True, planar=True)),
         InstructionSet("avx2", 8, 16, Integers(13, quads=True), x86=True),

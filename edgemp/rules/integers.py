@@ -1,6 +1,8 @@
 """The matrix product in integers: round each row of the operand to a unit of its own, multiply, and scale back."""
 
 from dataclasses import dataclass
+from itertools import product
+from operator import itemgetter
 
 from edgemp.rules.language import (
     Bytes,
@@ -8,9 +10,9 @@ from edgemp.rules.language import (
     In,
     Lanes,
     Out,
-    Packed,
     Totals,
     absolute,
+    apart,
     as_bits,
     dot_quads,
     dot_shorts,
@@ -26,11 +28,11 @@ from edgemp.rules.language import (
     load_operand,
     load_quads,
     load_shorts,
+    load_squares,
     no_totals,
     select,
     splat,
     splat_bits,
-    square_shorts,
     store,
     store_quads,
     store_shorts,
@@ -44,6 +46,7 @@ QUAD_ZERO = 64
 """Operands of one byte run from 1 to 127, which signed and unsigned instructions read alike."""
 
 _ROUNDER = 1.5 * 2**23  # adding it leaves the nearest whole number in the low bits, and is defined for a NaN too
+_UNDER_A_HALF = 0.5 - 2**-25
 _SMALLEST_UNIT = 1e-37
 
 
@@ -76,7 +79,7 @@ def pack(packing: Const[Packing], x: In, packed: Out) -> None:
             if packing.quads:
                 store_quads(target, i, as_bits(fma(live(packing, source, i), scale, _ROUNDER + QUAD_ZERO)))
             elif packing.upwards:
-                store_shorts(target, i, as_bits(fma(live(packing, source, i), scale, 0.5) + _ROUNDER))
+                store_shorts(target, i, as_bits(fma(live(packing, source, i), scale, _UNDER_A_HALF) + _ROUNDER))
             else:
                 store_shorts(target, i, as_bits(fma(live(packing, source, i), scale, _ROUNDER)))
 
@@ -133,7 +136,19 @@ class Tiling:
     quads: bool
     label: str
 
+    def terms(self) -> list[tuple[int, int, int, int]]:
+        """Each one's row and column, and where its operand and its weights are. The shorter side stays in registers."""
+        cells = sorted(
+            product(range(self.rows), range(len(self.columns))), key=itemgetter(self.rows < len(self.columns))
+        )
+        return [
+            (i, j, i * self.x_stride + step * self.x_step, step * self.step_stride + self.columns[j])
+            for step in range(self.unroll)
+            for i, j in cells
+        ]
 
+
+@apart
 def multiply_integers(
     tiling: Const[Tiling],
     weights: Bytes,
@@ -145,27 +160,25 @@ def multiply_integers(
 ) -> None:
     """y = W x + offsets and y2 = (W * W) x2, for packed rows. Either may be left out."""
     width = len(tiling.columns)
-    rows = 0 if x is None else tiling.rows
-    rows2 = 0 if x2 is None else tiling.rows
     for panel in range(tiling.panels):
         for group in range(tiling.groups):
             row = group * tiling.rows
-            totals = [[no_totals() for _ in tiling.columns] for _ in unrolled(rows)]
-            totals2 = [[no_totals() for _ in tiling.columns] for _ in unrolled(rows2)]
+            totals = [[no_totals() for _ in tiling.columns] for _ in unrolled(0 if x is None else tiling.rows)]
+            totals2 = [[no_totals() for _ in tiling.columns] for _ in unrolled(0 if x2 is None else tiling.rows)]
             w = weights + panel * tiling.panel_stride
             for turn in range(tiling.turns):
                 at = row * tiling.x_stride + turn * (tiling.unroll * tiling.x_step)
-                for k in unrolled(tiling.unroll):
-                    values = [] if x is None else [operand(tiling, x + at, i, k) for i in unrolled(rows)]
-                    values2 = [] if x2 is None else [operand(tiling, x2 + at, i, k) for i in unrolled(rows2)]
-                    for j in unrolled(width):
-                        weight = weight_at(tiling, w, k * tiling.step_stride + tiling.columns[j])
-                        for i in unrolled(rows):
-                            totals[i][j] = (dot_quads if tiling.quads else dot_shorts)(totals[i][j], weight, values[i])
-                        if rows2:
-                            weight = square_shorts(weight)
-                        for i in unrolled(rows2):
-                            totals2[i][j] = dot_shorts(totals2[i][j], weight, values2[i])
+                for i, j, x_index, w_index in tiling.terms():  # compilers merge the repeated loads
+                    if x is not None and tiling.quads:
+                        totals[i][j] = dot_quads(totals[i][j], load_quads(w, w_index), load_operand(x + at, x_index))
+                    elif x is not None:
+                        totals[i][j] = dot_shorts(
+                            totals[i][j], load_shorts(w, w_index, tiling.gap), load_operand(x + at, x_index)
+                        )
+                    if x2 is not None:
+                        totals2[i][j] = dot_shorts(
+                            totals2[i][j], load_squares(w, w_index, tiling.gap), load_operand(x2 + at, x_index)
+                        )
                 w += tiling.unroll * tiling.step_stride
             for i in unrolled(tiling.rows):
                 if x is not None and y is not None:
@@ -176,16 +189,6 @@ def multiply_integers(
                     unit = x2[(row + i) * tiling.x_stride + (tiling.x_stride - 1)]
                     for j in unrolled(width):
                         write_total(tiling, y2, row + i, panel * width + j, None, totals2[i][j], unit)
-
-
-@inline
-def weight_at(tiling: Tiling, w: Bytes, index: int) -> Packed:
-    return load_quads(w, index) if tiling.quads else load_shorts(w, index, tiling.gap)
-
-
-@inline
-def operand(tiling: Tiling, x: In, row: int, step: int) -> Packed:
-    return load_operand(x, row * tiling.x_stride + step * tiling.x_step)
 
 
 @inline

@@ -83,11 +83,18 @@ class Totals(Protocol):
 
 
 INLINED: set[object] = set()
+APART: set[object] = set()
 
 
 def inline(rule: _T) -> _T:
     """Write a rule's body into its callers, with its arguments substituted. It may assign to a list's elements."""
     INLINED.add(rule)
+    return rule
+
+
+def apart(rule: _T) -> _T:
+    """Keep a microcontroller's compiler from inlining a rule that needs every register."""
+    APART.add(rule)
     return rule
 
 
@@ -112,7 +119,8 @@ def first_lane(x: Lanes) -> float: ...
 def select(mask: Mask, if_true: Lanes | float, if_false: Lanes | float) -> Lanes: ...
 def absolute(x: Lanes) -> Lanes: ...
 def reciprocal(x: Lanes) -> Lanes: ...
-def rsqrt(x: Lanes) -> Lanes: ...
+def rsqrt(x: Lanes) -> Lanes:
+    """For finite x from 1e-37 up."""
 
 
 def fma(a: Lanes | float, b: Lanes | float, c: Lanes | float) -> Lanes:
@@ -175,11 +183,11 @@ def load_operand(source: In, index: int) -> Packed:
 
 
 def load_shorts(weights: Bytes, index: int, gap: int) -> Packed:
-    """Weights `gap` apart, widened to int16. With a gap of 2, `weights` and `index & ~1` are multiples of 4."""
+    """Weights `gap` apart, widened to int16. On a scalar core both lie in one aligned word, and so does `weights`."""
 
 
 def load_quads(weights: Bytes, index: int) -> Packed: ...
-def square_shorts(weights: Packed) -> Packed: ...
+def load_squares(weights: Bytes, index: int, gap: int) -> Packed: ...
 def no_totals() -> Totals: ...
 def dot_shorts(totals: Totals, weights: Packed, operand: Packed) -> Totals: ...
 def dot_quads(totals: Totals, weights: Packed, operand: Packed) -> Totals:

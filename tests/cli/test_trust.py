@@ -115,3 +115,11 @@ def test_the_short_audit_gives_the_error_and_the_findings(capsys):
     output = capsys.readouterr().out
     assert re.search(r"skew is off by [0-3]\.\d% \(median\)", output)
     assert "variance_follows_output" in output
+
+
+def test_quantize_says_the_size_and_what_moved(run):
+    status, out, _ = run("quantize", "model.emp", "--inputs", "x.npy", "-o", "small.emp")
+    assert status == 0
+    assert re.search(r"(?s)bytes with int8 weights.*means, of their std +\d\.\d+%.*stds, of themselves +0\.\d+%", out)
+    assert edgemp.load("small.emp").sha256 == edgemp.quantize(edgemp.load("model.emp"), INPUTS).sha256
+    assert "int8 weights" in run("inspect", "small.emp")[1]

@@ -52,6 +52,8 @@ def assert_all_agree(bundle, method, header):
 @pytest.mark.parametrize("seed", range(20))
 def test_random_graphs(seed, build_header):
     bundle, method = random_graph(seed), Method([*METHODS, "skew", "skew"][seed % 7], samples=7 + seed, seed=seed)
+    if seed % 7 in (1, 3, 4) or seed in (0, 9):
+        bundle = edgemp.quantize(bundle, to="float16" if seed in (3, 4, 11) else "int8")
     if seed % 4 == 1:
         bundle = replace(bundle, input_variance=np.linspace(0.01, 0.02, bundle.inputs))
     if seed % 5 < 3:

@@ -21,6 +21,7 @@ _BINARY = (*_CHAINS[0], *_CHAINS[1], *COMPARISONS, "&", "|", "^", "<<", ">>", "&
 _TYPES = {Type.IN: "const float *", Type.OUT: "float *", Type.HALVES: "const uint16_t *", Type.BYTES: "const int8_t *"}
 _TYPES |= {Type.FLOAT: "float ", Type.INT: "int ", Type.BOOL: "int ", Type.VOID: "void "}
 _TYPES |= {Type.LANES: "float ", Type.BITS: "uint32_t ", Type.MASK: "int "}  # on a scalar core
+_SOFT_FLOAT = {"+": "soft_plus", "-": "soft_minus", "*": "soft_times"}
 _PREFIXES = {"negate": "-", "not": "!", "int": "(int)", "float": "(float)"}
 
 
@@ -44,7 +45,7 @@ def comment(text: str) -> str:
 class CPrinter:
     def __init__(self, prefix: str, instruction_set: InstructionSet) -> None:
         self._prefix, self._scalar = prefix, instruction_set.lanes == 1
-        self._scalar_operands = instruction_set.scalar_operands
+        self._scalar_operands, self._soft_float = instruction_set.scalar_operands, instruction_set.soft_float
         self.primitives: set[str] = set()
         """Those that the printed code calls."""
 
@@ -56,7 +57,7 @@ class CPrinter:
             outs = {f"*{names.unique(getattr(each, 'name', 'result'))}_out": each for each in function.results}
             parameters += [self._type(result.type) + out for out, result in outs.items()]
             ending = [f"{out} = {self._expression(result)};" for out, result in outs.items()]
-        kind = f"{self._prefix.upper()}_{'INLINED' if function.inlined else 'FUNCTION'}"
+        kind = f"{self._prefix.upper()}_{'INLINED' if function.inlined else 'APART' if function.apart else 'FUNCTION'}"
         head = f"{kind} {self._type(function.type)}{self._prefix}_{function.name}"
         lines = [f"{head}({', '.join(parameters)})", "{", *_indented([*self._block(function.body), *ending]), "}"]
         return "\n".join(([comment(function.comment)] if function.comment else []) + _wrapped(lines))
@@ -100,7 +101,7 @@ class CPrinter:
             case ir.Declare(variable, value):
                 return [f"{self._declaration(variable)}{f' = {spell(value)}' if value else ''};"]
             case ir.Assign(variable, ir.Apply(kind, "+" | "*" | "|" as operator, (left, right))) if (
-                left is variable and kind not in ir.POINTERS
+                left is variable and kind not in ir.POINTERS and not self._calls_soft_float(operator, left)
             ):
                 return [f"{variable.name} {operator}= {spell(right)};"]
             case ir.Assign(variable, value):
@@ -185,6 +186,8 @@ class CPrinter:
             case "<" | ">", (a, b) if a.type is Type.LANES and not self._scalar:
                 larger, smaller = (a, b) if operation == ">" else (b, a)
                 return self._primitive("greater", [spell(larger), spell(smaller)]), _Form.WHOLE
+            case _, (a, b) if self._calls_soft_float(operation, a):
+                return self._primitive(_SOFT_FLOAT[operation], [spell(a), spell(b)]), _Form.WHOLE
             case "?", (condition, a, b):
                 return f"({self._test(condition)}) ? {operand(a)} : {operand(b)}", _Form.LOOSE
             case _, (only,) if operation in _PREFIXES:
@@ -193,6 +196,9 @@ class CPrinter:
                 chained = isinstance(left, ir.Apply) and any({operation, left.operation} <= chain for chain in _CHAINS)
                 return f"{(spell if chained else operand)(left)} {operation} {operand(right)}", _Form.LOOSE
         return self._primitive(operation, [spell(argument) for argument in arguments]), _Form.WHOLE
+
+    def _calls_soft_float(self, operation: str, operand: ir.Expression) -> bool:
+        return self._soft_float and operation in _SOFT_FLOAT and operand.type in (Type.FLOAT, Type.LANES)
 
     def _primitive(self, name: str, arguments: list[str]) -> str:
         self.primitives.add(name)

@@ -14,7 +14,11 @@ _OTHER_OPERATIONS = {
     "write": ((Type.OUT, Type.INT, Type.FLOAT), Type.VOID),
     "given": ((Type.IN,), Type.BOOL),
 }
-_REACH = dict.fromkeys(("load", "load_halves", "load_bytes", "store"), 1) | {"load_shorts": 2, "load_quads": 4}
+_REACH = dict.fromkeys(("load", "load_halves", "load_bytes", "store"), 1) | {
+    "load_shorts": 2,
+    "load_squares": 2,
+    "load_quads": 4,
+}
 _REACH |= dict.fromkeys(("read", "write", "load_operand"), 0)
 """How many vectors each access touches. 0 is one number."""
 

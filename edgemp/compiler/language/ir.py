@@ -140,6 +140,7 @@ class Function:
     """Where an entry point's buffers start in the workspace."""
     inlined: bool = False
     """Whether a compiler must inline it, so that results which nobody reads cost nothing."""
+    apart: bool = False
 
     @property
     def type(self) -> Type:

@@ -117,7 +117,9 @@ class Translator:
         function = ir.Function(self.names.unique(name), inspect.getdoc(rule) or "", [], statements, body.results)
         read = set(function.expressions())
         used = [variable for variable in variables.values() if variable in read]
-        return replace(function, parameters=used, inlined=inlined), [variable.name for variable in used]
+        return replace(function, parameters=used, inlined=inlined, apart=rule in language.APART), [
+            variable.name for variable in used
+        ]
 
 
 @cache
@@ -310,8 +312,6 @@ class _Body:
                 if isinstance(condition := self._value(test), Expression):
                     return operators.choose(condition, self._perhaps(body), self._perhaps(otherwise))
                 return self._value(body if condition else otherwise)
-            case ast.List(elements):
-                return list(map(self._value, elements))
             case ast.ListComp(element, [ast.comprehension(target, iterable, [])]):
                 return [self._value(element) for _ in self._each(target, self._value(iterable))]
             case ast.Call(function, arguments, []):

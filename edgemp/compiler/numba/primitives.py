@@ -7,6 +7,7 @@ from edgemp.compiler.instruction_sets import InstructionSet
 # what a pointer points to, and {n} the number of lanes.
 _ADDRESS = "{t} = getelementptr inbounds {E}, ptr {0}, i32 {1}; "
 _EVERY_LANE = "poison, {B} zeroinitializer"
+_WIDENED = _ADDRESS + "{t}1 = load <{n2} x i8>, ptr {t}, align 1; {t}2 = sext <{n2} x i8> {t}1 to {S}; "
 _NARROWING_STORE = (
     "{t} = getelementptr inbounds @, ptr {0}, i32 {1}; {t}1 = trunc {B} {2} to <{n} x @>;"
     " store <{n} x @> {t}1, ptr {t}, align 1"
@@ -55,12 +56,9 @@ _PORTABLE = {
     "load_operand": _ADDRESS
     + "{t}1 = load <1 x i32>, ptr {t}; {r} = shufflevector <1 x i32> {t}1, <1 x i32> "
     + _EVERY_LANE,
-    "load_shorts": (
-        _ADDRESS + "{t}1 = load <{n2} x i8>, ptr {t}, align 1; {t}2 = sext <{n2} x i8> {t}1 to {S};"
-        " {r} = bitcast {S} {t}2 to {B}"
-    ),
+    "load_shorts": _WIDENED + "{r} = bitcast {S} {t}2 to {B}",
+    "load_squares": _WIDENED + "{t}3 = mul {S} {t}2, {t}2; {r} = bitcast {S} {t}3 to {B}",
     "load_quads": _ADDRESS + "{r} = load {B}, ptr {t}, align 1",
-    "square_shorts": "{t} = bitcast {B} {0} to {S}; {t}1 = mul {S} {t}, {t}; {r} = bitcast {S} {t}1 to {B}",
     "no_totals": "{r} = bitcast {B} zeroinitializer to {B}",
     "from_totals": "{r} = sitofp {B} {0} to {L}",
 }

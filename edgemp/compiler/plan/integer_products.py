@@ -96,7 +96,7 @@ def _multiply(
 ) -> Iterator[Call]:
     isa, operand, result = storage.instruction_set, cast(Place, x or x2), cast(Place, y or y2)
     depth, outputs = _depth(isa, weights.quads), 1 if isa.microcontroller else isa.lanes
-    steps, paired = -(-weights.applied.shape[1] // depth), isa.lanes == 1 and not weights.backward
+    steps, paired = -(-weights.applied.shape[1] // depth), isa.lanes == 1
     tile = _best_tile(isa, result.rows, result.stride // outputs, bool(x) + bool(x2), bool(x2), paired)
     sums = -rules.QUAD_ZERO * weights.applied.sum(1, dtype=np.int64)
     offsets = storage.constant(f"{weights.name}_offsets", sums) if weights.quads else None
@@ -182,7 +182,7 @@ def _best_tile(
     def fits(height: int, width: int) -> bool:
         if paired and width % 2 and width < columns:
             return False
-        operands = 0 if isa.microcontroller else powers * height
+        operands = 2 * powers if isa.lanes == 1 else 0 if isa.microcontroller else powers * min(height, width)
         return powers * height * width + operands <= isa.integers.registers
 
     def step_cost(height: int, width: int) -> float:

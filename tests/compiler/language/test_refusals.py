@@ -2,6 +2,7 @@
 
 import ast
 import math
+import re
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,7 @@ from edgemp.compiler.language.ir import Type
 from edgemp.compiler.language.translate import RuleError, Translator
 from edgemp.compiler.plan.builder import PlanBuilder, callers_array
 from edgemp.rules import language, vectors
+from edgemp.support.assets import asset_folder
 
 OUTSIDE = {
     "while": "while n > 0:\n        n -= 1",
@@ -124,3 +126,11 @@ def test_no_variable_in_a_rule_is_a_c_keyword_or_a_common_macro():
     names |= {node.arg for node in nodes if isinstance(node, ast.arg)}
     assert "slope" in names
     assert not names & set(reserved.split())
+
+
+def test_no_rule_has_the_name_of_something_in_a_template():
+    templates = "".join(path.read_text() for path in asset_folder("codegen").rglob("*.j2"))
+    in_templates = set(re.findall(r"{{ p }}_(\w+)", templates)) - {*vars(language), "load_burst"}
+    trees = [ast.parse(path.read_text()) for path in Path(rules.__file__).parent.glob("*.py")]
+    assert "predict" in in_templates
+    assert not in_templates & {node.name for tree in trees for node in tree.body if isinstance(node, ast.FunctionDef)}

@@ -1,0 +1,145 @@
+import warnings
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import edgemp
+from edgemp import EdgempError, Status, reference
+from edgemp.compiler.c.header import Header
+from edgemp.compiler.plan.steps import WIDEST_INTEGER_PRODUCT
+from edgemp.graph.layers import Dense, Input, RoundedDense
+from edgemp.harness import verify
+from edgemp.methods import Method
+from edgemp.report.devices import verification_json
+from tests.networks import Layers, activation, bundle_of, calibrated, dropout, every_formula, every_layer, mlp
+
+ROWS = np.random.default_rng(3).normal(size=(400, 12)).astype(np.float32)
+WIDTHS = (12, 40, 40, 3)
+
+
+def moved(before, after, rows):
+    """The means in stds, and the stds as a share of themselves, by their medians."""
+    old, new = (reference.expected(bundle, rows, Method()) for bundle in (before, after))
+    std = np.sqrt(old.variance)
+    return np.median(np.abs(new.mean - old.mean) / std), np.median(np.abs(np.sqrt(new.variance) / std - 1))
+
+
+def with_layers(bundle, change):
+    network = bundle.network.rewritten(
+        lambda old, node: change(bundle.network.every(Dense).index(old), node) if isinstance(old, Dense) else node
+    )
+    return replace(bundle, network=network)
+
+
+@pytest.mark.parametrize("build", [lambda: mlp(WIDTHS, "tanh", input_rate=0.05), every_layer, every_formula])
+@pytest.mark.parametrize(("to", "most"), [("int8", 0.03), ("float16", 0.001)])
+def test_means_and_stds_hardly_move(build, to, most):
+    bundle = build()
+    assert 0 < max(moved(bundle, edgemp.quantize(bundle, to=to), bundle.test_inputs)) < most
+
+
+@pytest.mark.parametrize("to", ["int8", "float16"])
+def test_raw_readings_and_unlike_hidden_units_round_as_well_as_standard_ones(to):
+    units, gains = np.logspace(-5, 5, 12), np.logspace(-3, 3, 40)
+
+    def in_other_units(index, dense):
+        if index == 0:
+            return replace(dense, weight=dense.weight / units, bias=dense.bias - 50 * dense.weight.sum(1)).scaled(gains)
+        return replace(dense, weight=dense.weight / gains) if index == 1 else dense.scaled(np.full(dense.width, 1e-7))
+
+    standard, raw_rows = mlp(WIDTHS), (ROWS + 50) * units
+    raw = with_layers(standard, in_other_units)
+    usual = moved(standard, edgemp.quantize(standard, ROWS[32:], to), ROWS[:32])
+    assert max(moved(raw, edgemp.quantize(raw, raw_rows[32:], to), raw_rows[:32])) < 2 * max(usual)
+
+
+def test_an_input_that_never_moved_keeps_its_slope():
+    bundle, still = mlp(WIDTHS), ROWS * (np.arange(12) != 4)
+    before, after = (
+        reference.expected(each, ROWS[:8], Method()).jacobian[..., 4]
+        for each in (bundle, edgemp.quantize(bundle, still))
+    )
+    np.testing.assert_allclose(after, before, atol=0.05 * np.abs(before).max())
+
+
+def test_carrying_errors_helps_on_correlated_inputs_and_keeps_zeros():
+    rows = ROWS[:, :3] @ np.random.default_rng(0).normal(size=(3, 12))
+    layer = Layers().dense(Input(size=12), 200)
+    layer = replace(layer, weight=layer.weight * (np.arange(200)[:, None] % 12 != np.arange(12)))
+    bundle = bundle_of(layer)
+    carried, plain = (edgemp.quantize(bundle, given).network for given in (rows, rows.mean(0)))
+    errors = [np.std(reference.plain(each, rows) - reference.plain(bundle.network, rows)) for each in (carried, plain)]
+    assert errors[0] < 0.8 * errors[1]
+    assert not carried.output.weight[layer.weight == 0].any()
+
+
+@pytest.mark.parametrize(("to", "share"), [("int8", 0.3), ("float16", 0.55)])
+def test_the_weights_are_small_in_the_bundle_and_in_flash(to, share, tmp_path):
+    bundles = [bundle := mlp((64, 200, 200, 4)), edgemp.quantize(bundle, to=to)]
+    for index, each in enumerate(bundles):
+        each.save(tmp_path / str(index))
+    assert (tmp_path / "1").stat().st_size < share * (tmp_path / "0").stat().st_size
+    assert edgemp.load(tmp_path / "1").sha256 == bundles[1].sha256 == edgemp.quantize(bundle, to=to).sha256
+    flash = [Header(each, Method(), "scalar").weight_bytes for each in bundles]
+    assert flash[1] < share * flash[0]
+
+
+def test_a_layer_that_does_not_survive_is_named():
+    """Its results are a small difference between two large terms."""
+    x, rows = Input(size=3), np.float32(ROWS[:, :1] * [1, 1, 0] + ROWS[:, 1:2] * [0, 0, 1e-3])
+    weight = np.random.default_rng(0).uniform(1, 2, (30, 1)) * [1, -1, 0] + np.random.default_rng(1).normal(
+        size=(30, 3)
+    ) * [2e-3, 0, 1]
+    bundle = bundle_of(Dense(name="fragile", sources=(x,), weight=weight, bias=np.zeros(30)))
+    with pytest.warns(UserWarning, match="'fragile' does not survive rounding"):
+        edgemp.quantize(bundle, rows)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        edgemp.quantize(bundle, ROWS[:, :3])
+
+
+@pytest.mark.parametrize(
+    ("bundle", "arguments", "cause"),
+    [
+        (mlp(), {"to": "int4"}, "int8 or float16, not to 'int4'"),
+        (mlp(), {"inputs": ROWS}, "rows of 5 values"),
+        (mlp(), {"inputs": [[np.nan] * 5]}, r"inputs\[0, 0\] is nan"),
+        (mlp(kind="exp"), {"inputs": [[1e4] * 5, [-1e4] * 5]}, "infinite or undefined"),
+        (edgemp.quantize(mlp()), {}, "int8 already"),
+        (calibrated(mlp()), {}, "order of the steps is quantize, refine"),
+    ],
+)
+def test_refusals(bundle, arguments, cause):
+    with pytest.raises(EdgempError, match=cause):
+        edgemp.quantize(bundle, **arguments)
+
+
+@pytest.mark.parametrize("width", [517, WIDEST_INTEGER_PRODUCT, WIDEST_INTEGER_PRODUCT + 1])
+def test_no_sum_overflows_when_every_term_is_the_largest(width):
+    def extreme(source, outputs):
+        levels = np.full((outputs, source.width), 127, np.int8)
+        return RoundedDense(sources=(source,), levels=levels, steps=np.full(outputs, 1 / 127), bias=np.zeros(outputs))
+
+    hidden = dropout(activation(extreme(dropout(extreme(Input(size=1), width)), 9), "leaky_relu"))
+    wide = dropout(activation(extreme(hidden, width), "leaky_relu"))
+    bundle, x = bundle_of(extreme(wide, 2)), np.float32([[1], [-1e6], [1e-12], [0]])
+    predictor, expected = edgemp.compile(bundle), reference.expected(bundle, x, Method())
+    mean, variance = predictor(x)
+    np.testing.assert_allclose(mean, expected.mean, rtol=2e-3, atol=1e-20)
+    np.testing.assert_allclose(variance, expected.variance, rtol=0.03, atol=1e-20)
+    assert list(predictor.status([[np.nan], [np.inf], [3e38], [1e20]])) == [Status.NOT_FINITE] * 4
+
+
+def test_a_variance_is_not_lost_beside_a_far_larger_one():
+    layer = Dense(sources=(Input(size=2),), weight=np.eye(2), bias=np.zeros(2))
+    bundle = edgemp.quantize(bundle_of(layer, input_variance=[1, 1e-9]))
+    assert 1e-9 <= edgemp.compile(bundle, "diagonal")([0, 0])[1][1] < 1e-4
+
+
+def test_verify_tells_the_source_model_apart_from_the_reference():
+    bundle = mlp((12, 140, 130, 3))
+    found = verification_json(verify(edgemp.quantize(bundle), methods=["plain", "skew"]))
+    assert found["passed"]
+    assert 1e-4 < found["source_distance"]["median"] < found["source_distance"]["max"] < 0.1
+    assert "4.0% of itself" in found["tolerances"]
