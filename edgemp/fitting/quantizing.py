@@ -55,7 +55,7 @@ def _balanced(network: Network, rows: Any) -> Network:
         return None
 
     def balance(old: Node, node: Node) -> Node:
-        if isinstance(node, Dense):
+        if isinstance(node, Dense) and not _is_wiring(node):
             weight = node.weight.astype(np.float64)
             sizes = column_sizes(weight)
             centre = values[old.source].mean(0) * (old.source in raw)
@@ -72,6 +72,12 @@ def _balanced(network: Network, rows: Any) -> Network:
     return network.rewritten(balance)
 
 
+def _is_wiring(layer: Dense) -> bool:
+    """It only picks, sums or averages. Float16 holds it exactly, and leaves its operands, such as angles, unrounded."""
+    sizes = np.abs(layer.weight)
+    return bool(((sizes == 0) | (sizes == sizes.max(1, keepdims=True))).all())
+
+
 def _scale(source: Node, scale: Float64, shift: Float64, name: str = "") -> Scale:
     return Scale(name=name, sources=(source,), scale=as_float32(scale, "scale"), shift=as_float32(shift, "shift"))
 
@@ -86,7 +92,7 @@ def _rounded(network: Network, rows: Any, precision: Precision, progress: Progre
         x, weight = values[old.source], old.weight.astype(np.float64)
         centre, rate = x.mean(0), old.source.rate if isinstance(old.source, Dropout) else 0
         noise = rate / (1 - rate) * np.square(x).mean(0)
-        levels, steps = rounded(weight, x - centre, noise, precision)
+        levels, steps = rounded(weight, x - centre, noise, "float16" if _is_wiring(old) else precision)
         error = weight - steps[:, None] * levels
         _check_survival(old, error, x - centre, noise)
         bias = as_float32(old.bias + error @ centre, "bias")

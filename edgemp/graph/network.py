@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TypeVar
 
+import numpy as np
+
 from edgemp.errors import EdgempError
 from edgemp.graph.layers import MAX_NODES, Concat, Dense, Dropout, Ensemble, Input, Node, RoundedDense, Slice, Softmax
 
@@ -61,8 +63,9 @@ class Network:
 
     @property
     def precision(self) -> str:
-        """Of the dense layers' weights: float32, float16 or int8."""
-        return next((dense.levels.dtype.name for dense in self.every(RoundedDense)), "float32")
+        """Of the smallest weights: float32, float16 or int8."""
+        kinds = (dense.levels.dtype for dense in self.every(RoundedDense))
+        return min(kinds, key=lambda kind: kind.itemsize, default=np.dtype("float32")).name
 
     def every(self, kind: type[NodeType]) -> list[NodeType]:
         return [node for node in self.nodes if isinstance(node, kind)]

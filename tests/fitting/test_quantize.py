@@ -63,6 +63,13 @@ def test_an_input_that_never_moved_keeps_its_slope():
     np.testing.assert_allclose(after, before, atol=0.05 * np.abs(before).max())
 
 
+def test_a_large_angle_that_is_only_picked_out_stays_exact():
+    picked = Dense(sources=(Input(size=3),), weight=np.eye(3)[[2, 0]], bias=np.zeros(2))
+    bundle, x = bundle_of(Layers().dense(activation(picked, "sin"), 2)), np.float32([0.3, 5, 1000.1])
+    mean = edgemp.compile(edgemp.quantize(bundle), "plain")(x)[0]
+    np.testing.assert_allclose(mean, reference.plain(bundle.network, x), atol=0.002)
+
+
 def test_carrying_errors_helps_on_correlated_inputs_and_keeps_zeros():
     rows = ROWS[:, :3] @ np.random.default_rng(0).normal(size=(3, 12))
     layer = Layers().dense(Input(size=12), 200)
