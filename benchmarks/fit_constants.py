@@ -6,27 +6,43 @@ Usage: python -m benchmarks.fit_constants. It prints the worst error of each fit
 import subprocess
 import sys
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
-from numpy.polynomial import hermite_e, legendre, polynomial
-from scipy import optimize, special, stats
+from numpy.polynomial import hermite_e, polynomial
+from scipy import linalg, optimize, special, stats
 
-from edgemp.graph.activations import FUNCTIONS
+from edgemp.graph.layers import Activation, Input
+from edgemp.reference.quadrature import activation_moments
 
 OUTPUT = Path(__file__).parents[1] / "edgemp/rules/constants.py"
 TAIL_CUTOFF = 5.5
 MILLS_SCALE = 0.25
-RIDGE = 1e-4
+RIDGE = 0.03
 
-# name: (lower and upper limit, or None for a ramp; the widest std that counts as narrow; terms for wider inputs)
+
+class Recipe(NamedTuple):
+    narrow: float
+    """The widest std that the quadrature serves."""
+    spacing: float
+    pairs: int
+    """Of its nodes."""
+    terms: int
+    """Of the mixture for wider inputs."""
+    limits: tuple[float, float] | None = None
+    """A step's. A ramp has none."""
+    lopsided: bool = False
+
+
 SMOOTH = {
-    "tanh": ((-1.0, 1.0), 0.24, 6),
-    "sigmoid": ((0.0, 1.0), 0.4, 6),
-    "softsign": ((-1.0, 1.0), 0.16, 18),
-    "silu": (None, 0.35, 7),
-    "softplus": (None, 0.5, 5),
-    "gelu": (None, 0.3, 6),
-    "gelu_tanh": (None, 0.3, 6),
+    "tanh": Recipe(0.6, 0.8, 4, 4, (-1, 1)),
+    "sigmoid": Recipe(0.9, 1.1, 3, 4, (0, 1)),
+    "softsign": Recipe(0.16, 0.26, 16, 18, (-1, 1)),  # its slope has a corner, and its tails are long
+    "silu": Recipe(0.82, 1.1, 3, 5),
+    "softplus": Recipe(1.0, 1.2, 3, 4),
+    "mish": Recipe(0.7, 0.9, 4, 12, lopsided=True),
+    "gelu": Recipe(0.5, 1.2, 3, 5),
+    "gelu_tanh": Recipe(0.5, 1.2, 3, 5),
 }
 
 
@@ -57,66 +73,89 @@ def elementary():
     y = np.linspace(1e-3, 1, 4000)
     ratio = special.erfcx((1 / y - 1) / MILLS_SCALE / np.sqrt(2)) * np.sqrt(np.pi / 2) / y
     yield "MILLS_RATIO", *minimax(y, ratio, 1 / ratio, 9)
+    t = np.linspace(0, 6, 1000)
+    tail = stats.norm.sf(t)
+    for name, value in {"TAIL_ROOT": tail, "EXCESS_ROOT": stats.norm.pdf(t) - t * tail}.items():
+        root = value ** (-1 / 16)
+        yield name, *minimax(t, root, 16 * value**0.25 / root, 6)
 
 
-def nodes(name):
-    """Positive nodes and their weights. Softsign's slope has a corner, which wants a fine, even grid."""
-    if name == "softsign":
-        z = np.arange(-16, 17) * 0.3
-        weights = stats.norm.pdf(z)
-    else:
-        z, weights = hermite_e.hermegauss(5)
-    weights = weights / weights.sum()
-    z = z / np.sqrt(weights @ z**2)
-    return np.column_stack([z, weights])[z > 1e-9]
+class Truth:
+    """An activation's moments, and how far from them a rule is, as a share of what `verify` allows."""
+
+    def __init__(self, name, m, s):
+        self.function, self.s = Activation(sources=(Input(size=1),), kind=name), s
+        self.mean, self.slope, _, residual = activation_moments(self.function, m, s**2)
+        self.std, size = np.sqrt((self.slope * s) ** 2 + residual), np.minimum(s, 1) if SMOOTH[name].limits else s
+        self.mean_room = 0.002 * self.std + 2e-4 * size
+        self.std_room = np.minimum(0.005 * self.std + 2e-4 * size, 0.002 * size)
+        self.variance_room = self.std_room * (2 * self.std + self.std_room)
+
+    def errors(self, mean, slope, variance):
+        of_slope = (slope - self.slope) * self.s / self.std_room
+        return np.hstack([(mean - self.mean) / self.mean_room, of_slope, (variance - self.std**2) / self.variance_room])
 
 
-def true_moments(function, mean, std):
-    """Mean, slope and variance, by Gauss-Legendre panels that close in on the bend at 0."""
-    z, weights = legendre.leggauss(12)
-    bends = np.concatenate([[0], *(sign * 2.0 ** np.arange(-3, 12) for sign in (1, -1))])
-    edges = np.sort(np.hstack([np.clip((bends - mean) / std, -10, 10), np.arange(-10, 11)]))
-    half = np.diff(edges)[:, None] / 2
-    z = (edges[:-1, None] + half * (z + 1)).ravel()
-    weights = (half * weights).ravel() * stats.norm.pdf(z)
-    values = function(mean + std * z)
-    deviation = values - weights @ values
-    return weights @ values, weights @ (z * deviation) / std, weights @ deviation**2
+def narrow_nodes(name):
+    """Rows of a positive node and its two weights. They start as the trapezoid rule's, and make low powers exact."""
+    narrow, spacing, pairs, *_ = SMOOTH[name]
+    z, k = spacing * np.arange(1, pairs + 1), np.arange(1, 4)[:, None]
+
+    def exact(weights, powers):
+        missing = np.array([1, 3, 15]) - powers @ weights
+        return weights + weights * (np.linalg.solve(powers * weights @ powers.T, missing) @ powers)
+
+    weights = exact(spacing * stats.norm.pdf(z), 2 * z ** (2 * k))
+    lifts = exact(spacing * stats.norm.sf(z), 4 * k * z ** (2 * k - 1))
+    m, s = (grid.ravel() for grid in np.meshgrid(np.linspace(-12, 12, 241), narrow * np.array([0.2, 0.5, 0.75, 1])))
+    truth, points = Truth(name, m, s), np.r_[z, -z, 0]
+    x = m[:, None] + s[:, None] * points
+    slopes = (truth.function(x + 1e-6) - truth.function(x - 1e-6)) / 2e-6
+    series = slopes * np.r_[weights, weights, 1 - 2 * weights.sum()] @ hermite_e.hermevander(points, 3)
+    # The mean gains more from a fit than from exact higher powers. The lowest stays exact.
+    odd, free = s[:, None] * (slopes[:, :pairs] - slopes[:, pairs:-1]), linalg.null_space(z[None])
+    missed = truth.mean - truth.function(m) - odd @ lifts
+    lifts += free @ ridge(odd @ free / truth.mean_room[:, None], missed / truth.mean_room)
+    errors = truth.errors(truth.function(m) + odd @ lifts, series[:, 0], s**2 * (series**2 @ [1, 1 / 2, 1 / 6, 1 / 24]))
+    return np.column_stack([z, weights, lifts]), np.abs(errors).max()
 
 
-def wide_terms(name):
-    """Rows of (spread, weight, bump), as `rules.smooth.Smooth` describes them."""
-    limits, narrow, count = SMOOTH[name]
-    grid = [(t, s) for s in narrow * 1.5 ** np.arange(14) for t in np.linspace(0, 1, 40) ** 1.5 * (12 + 5 * s)]
-    t, s = np.array(grid).T
-    mean, slope, variance = np.array([true_moments(FUNCTIONS[name], -t, s) for t, s in grid]).T
-    total = limits[1] - limits[0] if limits else 1
-    scale = np.sqrt(variance) + 0.01 * np.minimum(s, 1)
+def wide_terms(name, constants):
+    """Rows of (centre, spread, weight, bump), as `rules.smooth_moments.Smooth` describes them."""
+    narrow, _, _, count, limits, lopsided = SMOOTH[name]
+    reach = np.linspace(-1 if lopsided else 0, 1, 49 if lopsided else 33)
+    s = np.repeat(narrow * 1.5 ** np.arange(14), len(reach))
+    t = np.tile(reach * np.abs(reach) ** 0.5, 14) * (12 + 5 * s)
+    truth, (low, high), side = Truth(name, -t, s), limits or (0, 1), np.where(t < 0, -1, 1)[:, None]
 
-    def fit(log_spreads):
-        spreads = np.exp(log_spreads) - 0.5 * narrow**2
-        std = np.sqrt(s[:, None] ** 2 + spreads)
-        tail, density = stats.norm.sf(t[:, None] / std), stats.norm.pdf(t[:, None] / std) / std
-        means, slopes = (tail, density) if limits else (std**2 * density - t[:, None] * tail, tail)
-        basis = np.vstack([means / scale[:, None], slopes * (s / scale)[:, None]])
-        target = np.hstack([(mean - limits[0] if limits else mean) / scale, slope * s / scale])
-        free = ridge(basis[:, 1:] - basis[:, :1], target - total * basis[:, 0])
-        weights = np.hstack([total - free.sum(), free])
+    def fit(shape):
+        spreads, centres = np.exp(shape[:count]) - 0.5 * narrow**2, shape[count:] if lopsided else np.zeros(count)
+        std, distance = np.sqrt(s[:, None] ** 2 + spreads), side * (t[:, None] + centres)
+        far = np.abs(distance) / std
+        tail, excess = (np.polyval(constants[part], far) ** -16.0 for part in ("TAIL_ROOT", "EXCESS_ROOT"))
+        tail, density = np.where(distance < 0, 1 - tail, tail), (excess + far * tail) / std
+        means, slopes = tail, density
+        if not limits:
+            means = std**2 * density - distance * tail + np.maximum(-t, 0)[:, None]
+            slopes = np.where(side < 0, 1 - tail, tail)
+        basis = np.vstack([means / truth.mean_room[:, None], slopes * (s / truth.std_room)[:, None]])
+        target = np.hstack([(truth.mean - low) / truth.mean_room, truth.slope * s / truth.std_room])
+        free = ridge(basis[:, 1:] - basis[:, :1], target - (high - low) * basis[:, 0])
+        weights = np.hstack([high - low - free.sum(), free])
         e, g = means @ weights, slopes @ weights
-        missing = (e * (total - e) - variance) if limits else (variance - g * s**2 + e * (t + e))
-        to_std = 1 / (2 * (np.sqrt(variance) + 0.1 * scale) * scale)
-        bumps = ridge(density * to_std[:, None], missing * to_std)
-        errors = np.hstack([basis @ weights - target, (density @ bumps - missing) * to_std])
-        return np.column_stack([spreads, weights, bumps]), errors
+        variance, density = (e * (high - low - e), -density) if limits else (g * s**2 - e * (t + e), density)
+        bumps = ridge(density / truth.variance_room[:, None], (truth.std**2 - variance) / truth.variance_room)
+        return np.column_stack([centres, spreads, weights, bumps]), truth.errors(low + e, g, variance + density @ bumps)
 
-    def cost(log_spreads):
-        terms, errors = fit(log_spreads)
-        return np.hstack([errors, RIDGE * terms[:, 1:].ravel()]) / RIDGE
+    def cost(shape):
+        terms, errors = fit(shape)
+        return np.hstack([errors * np.sqrt(1 + errors**2 / 0.1), RIDGE * terms[:, 2:].ravel()])
 
-    ranges = [(0.02, 1e5)] if name == "softsign" else [(0.2, 2), (0.5, 1.5), (0.2, 5), (1, 20), (1, 50)]
-    fits = [optimize.least_squares(cost, np.log(np.geomspace(*ends, count)), max_nfev=100) for ends in ranges]
-    terms, errors = fit(min(fits, key=lambda result: result.cost).x)
-    return terms[np.argsort(terms[:, 0])], np.abs(errors).max()
+    ranges = [(0.02, 1e5)] if name == "softsign" else [(0.3, 2), (0.7, 1.5), (0.5, 8), (1.5, 20)]
+    starts = [np.r_[np.log(np.geomspace(*ends, count)), -np.linspace(0, 1, count * lopsided)] for ends in ranges]
+    fits = [fit(optimize.least_squares(cost, start, max_nfev=50).x) for start in starts]
+    terms, errors = min(fits, key=lambda each: np.abs(each[1]).max())
+    return terms[np.argsort(terms[:, 1])], np.abs(errors).max()
 
 
 def ridge(basis, target):
@@ -134,14 +173,15 @@ def literal(values):
 def main():
     lines = ['"""Written by benchmarks/fit_constants.py. Polynomials list their highest power first."""', ""]
     lines += [f"TAIL_CUTOFF = {TAIL_CUTOFF}", f"MILLS_SCALE = {MILLS_SCALE}"]
+    constants = {}
     for name, coefficients, error in (*tail_moments(), *elementary()):
+        constants[name] = coefficients
         print(f"{name:14} {error:.1e}")
         lines.append(f"{name} = {literal(coefficients)}")
-    lines += [f"HERMITE_NODES = {literal(nodes('tanh'))}", f"EVEN_NODES = {literal(nodes('softsign'))}"]
-    for name, (_, narrow, _) in SMOOTH.items():
-        terms, error = wide_terms(name)
-        print(f"{name:14} {error:.1e} of the output's std")
-        lines += [f"{name.upper()}_NARROW = {narrow}", f"{name.upper()}_TERMS = {literal(terms)}"]
+    for name, recipe in SMOOTH.items():
+        (nodes, narrow_error), (terms, wide_error) = narrow_nodes(name), wide_terms(name, constants)
+        print(f"{name:14} {narrow_error:.2f} of the tolerance for a narrow input, {wide_error:.2f} for a wide one")
+        lines.append(f"{name.upper()} = ({recipe.narrow}, {literal(nodes)}, {literal(terms)})")
     OUTPUT.write_text("\n".join(lines) + "\n")
     subprocess.run([sys.executable, "-m", "ruff", "format", "--quiet", OUTPUT], check=True)
 

@@ -31,7 +31,7 @@ from edgemp.methods import METHODS, SINGLE_SHOTS
 
 FUNCTIONS = ["relu", "leaky_relu", "elu", "clip", "exp", "tanh", "sigmoid", "softsign", "silu", "softplus", "gelu"]
 FUNCTIONS += ["gelu_tanh"]
-MORE_FUNCTIONS = ["sin", "cos", "abs", "square"]
+MORE_FUNCTIONS = ["mish", "sin", "cos", "abs", "square"]
 """Those that came with format version 2."""
 PARAMETERS = {"leaky_relu": (0.1,), "elu": (1.0,), "clip": (-0.5, 1.0)}
 

@@ -7,7 +7,7 @@ from edgemp.rules import constants as fitted
 from edgemp.rules import piecewise, smooth, waves
 from edgemp.rules.elementary import exponential
 from edgemp.rules.language import Lanes
-from edgemp.rules.smooth import Smooth
+from edgemp.rules.smooth_moments import Smooth, smooth_moments, smooth_value
 
 
 @dataclass(frozen=True)
@@ -32,13 +32,14 @@ _CLOSED_FORM: dict[str, tuple[Callable[..., Lanes], Callable[..., piecewise.Mome
 _SPECIAL_CASES = {"abs": ("leaky_relu", -1.0), "sin": ("wave", 0), "cos": ("wave", 1)}
 
 _SMOOTH = {
-    "tanh": Smooth(smooth.tanh, fitted.TANH_NARROW, fitted.TANH_TERMS, (-1, 1)),
-    "sigmoid": Smooth(smooth.sigmoid, fitted.SIGMOID_NARROW, fitted.SIGMOID_TERMS, (0, 1)),
-    "softsign": Smooth(smooth.softsign, fitted.SOFTSIGN_NARROW, fitted.SOFTSIGN_TERMS, (-1, 1), fitted.EVEN_NODES),
-    "silu": Smooth(smooth.silu, fitted.SILU_NARROW, fitted.SILU_TERMS),
-    "softplus": Smooth(smooth.softplus, fitted.SOFTPLUS_NARROW, fitted.SOFTPLUS_TERMS),
-    "gelu": Smooth(smooth.gelu, fitted.GELU_NARROW, fitted.GELU_TERMS),
-    "gelu_tanh": Smooth(smooth.gelu_tanh, fitted.GELU_TANH_NARROW, fitted.GELU_TANH_TERMS),
+    "tanh": Smooth(smooth.tanh, smooth.tanh_slope, *fitted.TANH, limits=(-1, 1), rate=2),
+    "sigmoid": Smooth(smooth.sigmoid, smooth.sigmoid_slope, *fitted.SIGMOID, limits=(0, 1)),
+    "softsign": Smooth(smooth.softsign, smooth.softsign_slope, *fitted.SOFTSIGN, limits=(-1, 1), rate=0),
+    "silu": Smooth(smooth.silu, smooth.silu_slope, *fitted.SILU),
+    "softplus": Smooth(smooth.softplus, smooth.softplus_slope, *fitted.SOFTPLUS),
+    "mish": Smooth(smooth.mish, smooth.mish_slope, *fitted.MISH),
+    "gelu": Smooth(smooth.gelu, smooth.gelu_slope, *fitted.GELU, rate=0),
+    "gelu_tanh": Smooth(smooth.gelu_tanh, smooth.gelu_tanh_slope, *fitted.GELU_TANH, rate=0),
 }
 
 
@@ -47,5 +48,5 @@ def curve_of(kind: str, parameters: tuple[float, ...]) -> Curve:
         general, parameter = _SPECIAL_CASES[kind]
         return curve_of(general, (parameter,))
     if kind in _SMOOTH:
-        return Curve(smooth.smooth, smooth.smooth_moments, (_SMOOTH[kind],), kind)
+        return Curve(smooth_value, smooth_moments, (_SMOOTH[kind],), kind)
     return Curve(*_CLOSED_FORM[kind], parameters, kind)

@@ -2,7 +2,7 @@
 
 import math
 
-from edgemp.rules.constants import EXP_REMAINDER, LOG_SERIES, MILLS_RATIO, MILLS_SCALE
+from edgemp.rules.constants import EXCESS_ROOT, EXP_REMAINDER, LOG_SERIES, MILLS_RATIO, MILLS_SCALE, TAIL_ROOT
 from edgemp.rules.language import (
     Const,
     Lanes,
@@ -17,10 +17,13 @@ from edgemp.rules.language import (
     splat,
     to_lanes,
     truncate,
+    unrolled,
 )
 
 TINY = 1e-36
 """A floor that keeps reciprocals finite."""
+FARTHEST_TAIL = 1e3
+"""In stds. `normal_beyond` has long been 0 there, and does not overflow yet."""
 
 _LN2_HIGH = 0.693359375  # few enough bits that its product with an exponent is exact
 _LN2_LOW = math.log(2) - _LN2_HIGH
@@ -38,10 +41,30 @@ def polynomial(x: Lanes, coefficients: Const[tuple[float, ...]]) -> Lanes:
 def exp_parts(x: Lanes) -> tuple[Lanes, Lanes]:
     """exp(x) = power * (1 + rest), where power is a power of two. It overflows to infinity and underflows to 0."""
     clamped = minimum(89.0, maximum(-88.0, x))
-    biased = truncate(maximum(fma(clamped, 1 / math.log(2), 127.5), 0.0))
-    exponent = to_lanes(biased) - 127.0
-    reduced = fma(exponent, -_LN2_LOW, fma(exponent, -_LN2_HIGH, clamped))
-    return from_bits(biased << 23), fma(reduced * reduced, polynomial(reduced, EXP_REMAINDER), reduced)
+    power, exponent = power_of_two(clamped * (1 / math.log(2)))
+    return power, small_exp_minus_one(fma(exponent, -_LN2_LOW, fma(exponent, -_LN2_HIGH, clamped)))
+
+
+def decay_parts(x: Lanes) -> tuple[Lanes, Lanes]:
+    """The same for exp(-x) with x >= 0, in fewer steps. Its error grows to x roundings, where it hardly counts."""
+    clamped = minimum(88.0, x)
+    power, exponent = power_of_two(clamped * (-1 / math.log(2)))
+    return power, small_exp_minus_one(fma(exponent, -math.log(2), -clamped))
+
+
+def power_of_two(x: Lanes) -> tuple[Lanes, Lanes]:
+    """2**n and n, for the whole n nearest to x. The large sum leaves n, with its bias, in the lowest bits."""
+    biased = as_bits(x + (1.5 * _ALL_WHOLE + 127))
+    return from_bits(biased << 23), to_lanes(biased & 0xFF) - 127.0
+
+
+def small_exp_minus_one(x: Lanes) -> Lanes:
+    return fma(x * x, polynomial(x, EXP_REMAINDER), x)
+
+
+def decay(x: Lanes) -> Lanes:
+    power, rest = decay_parts(x)
+    return fma(power, rest, power)
 
 
 def exponential(x: Lanes) -> Lanes:
@@ -86,10 +109,23 @@ def angle(y: Lanes, x: Lanes) -> Lanes:
 
 
 def normal_density(t: Lanes) -> Lanes:
-    return exponential(-0.5 * t * t) * (1 / math.sqrt(2 * math.pi))
+    return decay(0.5 * t * t) * (1 / math.sqrt(2 * math.pi))
 
 
 def mills_ratio(t: Lanes) -> Lanes:
     """The normal tail beyond t >= 0, over the density at t."""
     y = reciprocal(fma(t, MILLS_SCALE, 1.0))
     return y * polynomial(y, MILLS_RATIO)
+
+
+def normal_beyond(t: Lanes) -> tuple[Lanes, Lanes]:
+    """P(z > t) and E max(z - t, 0) for t >= 0, to 1e-4. One over their 16th roots is nearly a polynomial."""
+    tail_root = polynomial(t, TAIL_ROOT)
+    excess_root = polynomial(t, EXCESS_ROOT)
+    both = reciprocal(tail_root * excess_root)
+    tail = both * excess_root
+    excess = both * tail_root
+    for _ in unrolled(4):
+        tail *= tail
+        excess *= excess
+    return tail, excess

@@ -1,147 +1,90 @@
-"""Smooth activations. Their moments come from quadrature for a narrow input, and a fitted mixture for a wide one."""
+"""Smooth activations and their slopes. `above` / `below` is exp(x), or for tanh exp(2x)."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
 
-from edgemp.rules.constants import HERMITE_NODES
-from edgemp.rules.elementary import TINY, exp_parts, exponential, log_one_plus, mills_ratio, normal_density
-from edgemp.rules.language import Const, Lanes, absolute, any_lane, fma, maximum, reciprocal, rsqrt, select, splat
-from edgemp.rules.piecewise import Moments, relu
+from edgemp.rules.elementary import decay, decay_parts, log_one_plus, mills_ratio, normal_density
+from edgemp.rules.language import Lanes, absolute, fma, reciprocal, select
+from edgemp.rules.piecewise import relu
 
-
-@dataclass(frozen=True)
-class Smooth:
-    """A step between two `limits`, odd about its middle; or, without limits, a ramp with f(x) = x + f(-x).
-
-    Each of `terms` is a normal density's variance and two weights. Summed with the first, the densities give a step's
-    f' or a ramp's f''. Summed with the second, they give a bump: (f - low)(high - f) for a step, f(x) f(-x) for a ramp.
-    A normal input only adds its variance to theirs.
-    """
-
-    value_and_slope: Callable[[Lanes], tuple[Lanes, Lanes]]
-    narrow: float
-    """The widest std that the quadrature serves."""
-    terms: tuple[tuple[float, float, float], ...]
-    limits: tuple[float, float] | None = None
-    nodes: tuple[tuple[float, float], ...] = HERMITE_NODES
-    """The positive nodes and their weights."""
+_GELU_SCALE, _GELU_CUBE = math.sqrt(8 / math.pi), 0.044715
 
 
-def tanh(x: Lanes) -> tuple[Lanes, Lanes]:
-    power, rest = exp_parts(-2.0 * absolute(x))
-    decay = fma(power, rest, power)
-    share = reciprocal(1.0 + decay)
-    below = fma(power, rest, power - 1.0) * share
-    return select(x > 0.0, -below, below), 4.0 * decay * share * share
+def tanh(x: Lanes) -> Lanes:
+    power, rest = decay_parts(2.0 * absolute(x))
+    less_one = fma(power, rest, power - 1.0)
+    below = less_one * reciprocal(2.0 + less_one)
+    return select(x > 0.0, -below, below)
 
 
-def sigmoid(x: Lanes) -> tuple[Lanes, Lanes]:
-    decay = exponential(-absolute(x))
-    larger = reciprocal(1.0 + decay)
-    smaller = decay * larger
-    return select(x > 0.0, larger, smaller), larger * smaller
+def tanh_slope(x: Lanes, above: Lanes, below: Lanes) -> Lanes:
+    return 4.0 * sigmoid_slope(x, above, below)
 
 
-def softsign(x: Lanes) -> tuple[Lanes, Lanes]:
+def sigmoid(x: Lanes) -> Lanes:
+    small = decay(absolute(x))
+    return select(x > 0.0, 1.0, small) * reciprocal(1.0 + small)
+
+
+def sigmoid_slope(x: Lanes, above: Lanes, below: Lanes) -> Lanes:
+    return above * below * reciprocal((above + below) * (above + below))
+
+
+def softsign(x: Lanes) -> Lanes:
+    return x * reciprocal(1.0 + absolute(x))
+
+
+def softsign_slope(x: Lanes) -> Lanes:
     share = reciprocal(1.0 + absolute(x))
-    return x * share, share * share
+    return share * share
 
 
-def silu(x: Lanes) -> tuple[Lanes, Lanes]:
-    gate, gate_slope = sigmoid(x)
-    return x * gate, fma(x, gate_slope, gate)
+def silu(x: Lanes) -> Lanes:
+    return x * sigmoid(x)
 
 
-def softplus(x: Lanes) -> tuple[Lanes, Lanes]:
-    decay = exponential(-absolute(x))
-    return relu(x) + log_one_plus(decay), select(x > 0.0, 1.0, decay) * reciprocal(1.0 + decay)
+def silu_slope(x: Lanes, above: Lanes, below: Lanes) -> Lanes:
+    share = reciprocal(above + below)
+    gate = above * share
+    return fma(x * gate, below * share, gate)
 
 
-def gelu(x: Lanes) -> tuple[Lanes, Lanes]:
+def softplus(x: Lanes) -> Lanes:
+    return relu(x) + log_one_plus(decay(absolute(x)))
+
+
+def softplus_slope(x: Lanes, above: Lanes, below: Lanes) -> Lanes:
+    return above * reciprocal(above + below)
+
+
+def mish(x: Lanes) -> Lanes:
+    small = decay(absolute(x))
+    rise = select(x > 0.0, fma(2.0, small, 1.0), small * (small + 2.0))
+    return x * rise * reciprocal(fma(2.0, select(x > 0.0, small * small, 1.0), rise))
+
+
+def mish_slope(x: Lanes, above: Lanes, below: Lanes) -> Lanes:
+    rise = above * fma(2.0, below, above)
+    share = reciprocal(fma(2.0 * below, below, rise))
+    return share * fma(4.0 * below * below * share * x, above * (above + below), rise)
+
+
+def gelu(x: Lanes) -> Lanes:
+    tail = normal_density(x) * mills_ratio(absolute(x))
+    return x * select(x > 0.0, 1.0 - tail, tail)
+
+
+def gelu_slope(x: Lanes) -> Lanes:
     density = normal_density(x)
     tail = density * mills_ratio(absolute(x))
-    gate = select(x > 0.0, 1.0 - tail, tail)
-    return x * gate, fma(x, density, gate)
+    return fma(x, density, select(x > 0.0, 1.0 - tail, tail))
 
 
-def gelu_tanh(x: Lanes) -> tuple[Lanes, Lanes]:
-    scaled = math.sqrt(8 / math.pi) * x
-    gate, gate_slope = sigmoid(scaled * fma(0.044715 * x, x, 1.0))
-    return x * gate, fma(gate_slope * scaled, fma(3 * 0.044715 * x, x, 1.0), gate)
+def gelu_tanh(x: Lanes) -> Lanes:
+    return x * sigmoid(x * fma(_GELU_SCALE * _GELU_CUBE * x, x, _GELU_SCALE))
 
 
-def smooth(x: Lanes, curve: Const[Smooth]) -> Lanes:
-    value, _ = curve.value_and_slope(x)
-    return value
-
-
-def narrow_moments(m: Lanes, v: Lanes, curve: Const[Smooth]) -> Moments:
-    """Expand f' in Hermite polynomials. Unlike differences of f, that does not cancel as v goes to 0."""
-    per_std = rsqrt(v + TINY)
-    s = v * per_std
-    centre, centre_slope = curve.value_and_slope(m)
-    lift = splat(0.0)
-    slope = centre_slope
-    first = splat(0.0)
-    second = splat(0.0)
-    third = splat(0.0)
-    for z, weight in curve.nodes:
-        right, right_slope = curve.value_and_slope(fma(z, s, m))
-        left, left_slope = curve.value_and_slope(fma(-z, s, m))
-        even = fma(-2.0, centre_slope, right_slope + left_slope)
-        odd = right_slope - left_slope
-        lift = fma(weight, fma(-2.0, centre, right + left), lift)
-        slope = fma(weight, even, slope)
-        first = fma(weight * z, odd, first)
-        second = fma(weight * (z**2 - 1), even, second)
-        third = fma(weight * (z**3 - 3 * z), odd, third)
-    residual = v * (first * first * (1 / 2) + second * second * (1 / 6) + third * third * (1 / 24))
-    return centre + lift, slope, first * per_std, residual
-
-
-def normal_at(distance: Lanes, variance: Lanes) -> tuple[Lanes, Lanes, Lanes]:
-    """For N(0, variance): the tail beyond `distance`, the density there, and 1 / variance."""
-    per_std = rsqrt(variance)
-    t = distance * per_std
-    density = normal_density(t)
-    return density * mills_ratio(t), density * per_std, per_std * per_std
-
-
-def wide_moments(m: Lanes, v: Lanes, curve: Const[Smooth]) -> Moments:
-    """Worked at -|m|, where every sum is small, and then mirrored."""
-    distance = absolute(m)
-    tails = splat(0.0)
-    densities = splat(0.0)
-    scaled = splat(0.0)
-    bump = splat(0.0)
-    for spread, weight, bump_weight in curve.terms:
-        tail, density, precision = normal_at(distance, v + spread)
-        tails = fma(weight, tail, tails)
-        densities = fma(weight, density, densities)
-        scaled = fma(weight * density, precision if curve.limits else v + spread, scaled)
-        bump = fma(bump_weight, density, bump)
-    if curve.limits:
-        mean = select(m > 0.0, curve.limits[1] - tails, curve.limits[0] + tails)
-        slope = densities
-        curvature = -m * scaled
-        residual = tails * (curve.limits[1] - curve.limits[0] - tails) - bump - slope * slope * v
-    else:
-        lift = scaled - distance * tails
-        mean = relu(m) + lift
-        slope = select(m > 0.0, 1.0 - tails, tails)
-        curvature = densities
-        residual = v * tails * (1.0 - tails) - lift * (distance + lift) + bump
-    return mean, slope, curvature, maximum(0.0, residual)
-
-
-def smooth_moments(m: Lanes, v: Lanes, curve: Const[Smooth]) -> Moments:
-    mean, slope, curvature, residual = narrow_moments(m, v, curve)
-    wide = v > curve.narrow**2
-    if any_lane(wide):
-        wide_mean, wide_slope, wide_curvature, wide_residual = wide_moments(m, v, curve)
-        mean = select(wide, wide_mean, mean)
-        slope = select(wide, wide_slope, slope)
-        curvature = select(wide, wide_curvature, curvature)
-        residual = select(wide, wide_residual, residual)
-    return mean, slope, curvature, residual
+def gelu_tanh_slope(x: Lanes) -> Lanes:
+    bend = _GELU_SCALE * _GELU_CUBE * x * x
+    small = decay(absolute(x) * (bend + _GELU_SCALE))
+    share = reciprocal(1.0 + small)
+    return share * fma(small * share * x, fma(3.0, bend, _GELU_SCALE), select(x > 0.0, 1.0, small))

@@ -36,7 +36,7 @@ def compiled_moments(case, mean, std):
 
 @every_case
 @pytest.mark.parametrize(
-    "std", [0.003, 0.06, 0.08, 0.15, 0.17, 0.23, 0.25, 0.29, 0.31, 0.34, 0.36, 0.39, 0.41, 0.49, 0.51, 1.5, 4, 8]
+    "std", [0.003, 0.06, 0.08, 0.15, 0.17, 0.3, 0.49, 0.51, 0.59, 0.61, 0.71, 0.81, 0.83, 1.01, 4, 8]
 )
 def test_moments_match_quadrature(case, std):
     means = np.float32([*MEANS, *(std * np.linspace(-3, 3, 13))]).astype(float)
