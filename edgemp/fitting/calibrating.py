@@ -120,8 +120,8 @@ class Calibrator:
         terms = self._terms(shares, fitting, None)
         if self.distance is not None:
             rival = self._terms(shares, fitting, self.distance[fitting])
-            without, with_distance = (residuals(held_out, variance_of(each)).nll for each in (terms, rival))
-            terms[:, predicted] = np.where(with_distance < without, rival[:, predicted], terms[:, predicted])
+            # For all outputs together: far from the data even those go wrong that show no trend near it.
+            terms = min(terms, rival, key=lambda each: residuals(held_out, variance_of(each)).nll.sum())
         variance = variance_of(terms)
 
         factor = np.full(self.bundle.outputs, gaussian_factor(self.coverage))

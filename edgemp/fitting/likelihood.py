@@ -10,6 +10,8 @@ from edgemp.support.arrays import Float64
 _LEAST_DROPOUT_SHARE = 0.05
 # A fitted noise keeps this share, so that no input gets a variance near zero.
 _LEAST_NOISE_SHARE = 1e-4
+# On familiar rows the distance and dropout explain much the same, but far from them only the distance keeps growing.
+_DISTANCE_OVER_DROPOUT = 1.5
 _STEPS = 300
 
 
@@ -46,7 +48,8 @@ def fit_variance(
         if noise is None:
             fitted_noise = np.maximum(fitted_noise * _root_ratio(surprise, precision, True), least_noise)
         if distance is not None:
-            growth *= _root_ratio(distance * surprise, distance * precision, True)
+            least_growth = _DISTANCE_OVER_DROPOUT * scale * mean_dropout / distance.mean()
+            growth = np.maximum(growth * _root_ratio(distance * surprise, distance * precision, True), least_growth)
     return scale, fitted_noise, growth
 
 

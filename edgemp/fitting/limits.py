@@ -15,7 +15,7 @@ FALSE_ALARM_RATE = 0.001
 _LEAST_MARGIN = 0.1  # of the range seen, which is also the most
 _ROUNDING_MARGIN = 1e-6  # of the value, for a column that never changed
 _VARIANCE_HEADROOM = 1.5
-_DISTANCE_HEADROOM = 1.25
+_DISTANCE_HEADROOM = 1.3
 _SHORTEST_STRETCH = 200
 _MOST_STRETCHES = 5
 _MONITOR_HEADROOM = 1.2
@@ -43,10 +43,12 @@ def distance_limit(unseen: Float64) -> float:
 
 
 def monitor_limit(errors: Float64, variance: Float64) -> float:
-    """Above the highest level of these rows, in their order. Few rows reach no high one, so chance sets a floor."""
-    level_std = math.sqrt(2 / errors.shape[1] / (2 * MONITOR_MEMORY - 1))  # under independent normal errors
-    excess = max(_MONITOR_HEADROOM * (levels(errors, variance).max() - 1), _LEAST_MONITOR_STDS * level_std)
-    return float(min(1 + excess, GREATEST_SURPRISE - 1))
+    """Above the levels of these rows, in their order, but for one stretch that is far worse than all the others."""
+    stretches = np.array_split(levels(errors, variance), _MOST_STRETCHES)
+    second, highest = np.sort([stretch.max() for stretch in stretches])[-2:]
+    limit = min(1 + _MONITOR_HEADROOM * (highest - 1), _MONITOR_HEADROOM * second, GREATEST_SURPRISE - 1)
+    # Few rows reach no high level, so independent normal errors set a floor.
+    return float(max(limit, 1 + _LEAST_MONITOR_STDS * math.sqrt(2 / errors.shape[1] / (2 * MONITOR_MEMORY - 1))))
 
 
 def _upper_limit(values: Float64, columns: int) -> float:

@@ -12,7 +12,7 @@ from edgemp.fitting.order import ready_for
 from edgemp.fitting.rounding import Precision, column_sizes, rounded
 from edgemp.graph.layers import Activation, Dense, Dropout, LayerNorm, Node, RoundedDense, Scale
 from edgemp.graph.network import Network
-from edgemp.reference.sampling import apply
+from edgemp.reference.sampling import every_value
 from edgemp.support.arrays import Float64, as_float32, as_rows
 from edgemp.support.progress import Progress, no_progress
 
@@ -116,10 +116,9 @@ def _check_survival(layer: Dense, error: Float64, x: Float64, noise: Float64) ->
 
 def _values(network: Network, rows: Any) -> dict[Node, Float64]:
     """Every layer's results, with dropout off."""
-    values = {network.input: np.asarray(rows, np.float64)}
-    for node in network.nodes[1:]:
-        with np.errstate(all="ignore"):
-            values[node] = apply(node, *(values[source] for source in node.sources))
-        if isinstance(node, Dense) and not np.isfinite(values[node]).all():
+    with np.errstate(all="ignore"):
+        values = every_value(network, rows)
+    for node in network.every(Dense):
+        if not np.isfinite(values[node]).all():
             raise EdgempError(f"Some of the inputs make {node!r} infinite or undefined. Remove those rows.")
     return values

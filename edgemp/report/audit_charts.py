@@ -8,9 +8,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from edgemp.methods import DEFAULT_SAMPLES, METHODS
+from edgemp.methods import DEFAULT_METHOD, DEFAULT_SAMPLES, METHODS
+from edgemp.reference.monitor import levels
 from edgemp.support.arrays import Float64
 from edgemp.trust.coverage import gaussian_factor
+from edgemp.trust.familiarity import distances, hidden_vectors
 from edgemp.trust.findings import output_size
 from edgemp.trust.results import Evidence
 
@@ -66,8 +68,37 @@ def std_against_size(evidence: Evidence) -> list[Chart]:
     return charts
 
 
-def _new_axes(x_label: str, y_label: str) -> Axes:
-    axes = Figure(figsize=(3.1, 2.9), layout="constrained").add_subplot(xlabel=x_label, ylabel=y_label)
+def distances_along_the_rows(evidence: Evidence) -> list[Chart]:
+    bundle, rows = evidence.outputs.bundle, evidence.inputs
+    if bundle.guard is None or rows is None:
+        return []
+    inputs, hidden = bundle.guard.inputs, bundle.guard.hidden
+    return [
+        _along_the_rows("The inputs", "Distance", distances(inputs, rows), inputs.limit),
+        _along_the_rows("The hidden layer", "Distance", distances(hidden, rows, hidden_vectors(bundle)), hidden.limit),
+    ]
+
+
+def monitor_along_the_rows(evidence: Evidence) -> list[Chart]:
+    limit, residuals = evidence.outputs.bundle.monitor_limit(DEFAULT_METHOD), evidence.residuals
+    if limit is None or residuals is None:
+        return []
+    return [_along_the_rows("The monitor", "Level", levels(residuals.errors, residuals.predicted.variance), limit)]
+
+
+def _along_the_rows(subject: str, quantity: str, values: Float64, limit: float) -> Chart:
+    axes, starts = _new_axes("Row", quantity, width=9.3), np.arange(0, len(values), -(-len(values) // _MOST_POINTS))
+    peaks = np.maximum.reduceat(values, starts)  # so that no alarm falls between the points
+    axes.plot(starts, peaks, color=_COLOUR, linewidth=0.8, marker="." if len(peaks) < 100 else "")
+    axes.axhline(limit, color="#cf222e", linewidth=1, linestyle="--")
+    if peaks.max() > 10 * limit:
+        axes.set_yscale("symlog")
+    axes.set_ylim(bottom=0)
+    return chart_of(f"{subject}: {np.mean(values > limit):.1%} of the rows are above the limit", axes)
+
+
+def _new_axes(x_label: str, y_label: str, width: float = 3.1) -> Axes:
+    axes = Figure(figsize=(width, 2.9), layout="constrained").add_subplot(xlabel=x_label, ylabel=y_label)
     axes.spines[["top", "right"]].set_visible(False)
     axes.locator_params(nbins=5)
     return axes

@@ -21,6 +21,7 @@ def audit_page(report: AuditReport, evidence: Evidence, template: str = "audit.h
         agreement_charts=audit_charts.against_monte_carlo(evidence),
         calibration_charts=audit_charts.calibration_curves(evidence),
         size_charts=audit_charts.std_against_size(evidence),
+        warning_charts=audit_charts.distances_along_the_rows(evidence) + audit_charts.monitor_along_the_rows(evidence),
         output_count=len(evidence.outputs.predicted),
         **more,
     )

@@ -33,7 +33,7 @@ def guard_summary(bundle: Bundle) -> Text:
 def calibration_sentence(calibration: Calibration) -> str:
     sentence, fit = f"Calibrated for {100 * calibration.coverage:g}% coverage", calibration.fits.get(DEFAULT_METHOD)
     if fit and fit.distance_scale is not None:
-        sentence += f", with a distance term on {(fit.distance_scale > 0).sum()} of {len(fit.distance_scale)} outputs"
+        sentence += ", with a distance term" if fit.distance_scale.any() else ", where a distance term did not help"
     if fit and fit.monitor_limit is not None:
-        sentence += f", and a monitor whose limit is {fit.monitor_limit:.3g}"
+        sentence += f". The monitor's limit is {fit.monitor_limit:.3g}"
     return sentence

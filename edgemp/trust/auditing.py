@@ -81,7 +81,7 @@ class Auditor:
             passed = self.bundle.calibration is not None
             report = AuditReport(passed, len(self.rows), [findings.NO_UNCERTAINTY])
             evidence = Evidence(self.outputs)
-        return self._against_truth(report, evidence)
+        return self._against_truth(report, replace(evidence, inputs=self.rows.inputs))
 
     def yardstick(self, progress: Progress = no_progress) -> Yardstick:
         rows = self.rows.sample(affordable_rows(self.raw, self.masks), self.seed)

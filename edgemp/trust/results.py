@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from edgemp.support.arrays import Float32
 from edgemp.trust.agreement import MethodScore, Recommendation, Tolerance
 from edgemp.trust.coverage import Accuracy, Residuals
 from edgemp.trust.findings import Finding
@@ -47,3 +48,5 @@ class Evidence:
     methods: Mapping[str, Predictions] = field(default_factory=dict)
     """On the rows of `monte_carlo`."""
     residuals: Residuals | None = None
+    inputs: Float32 | None = None
+    """Every row, in order."""

@@ -126,9 +126,8 @@ def test_a_distance_term_that_loses_on_held_out_rows_is_dropped(deterministic):
     x = bundles.rows(1000, seed=1)
     truth = truth_of(deterministic, x, growth=0.3)
     held_out = split_rows(len(x))[2]
-    truth[held_out, 0] = truth_of(deterministic, x)[held_out, 0] + 0.3 * (np.abs(x[held_out]).max(1) < 1)
-    scale = edgemp.calibrate(deterministic, x, truth).calibration.fits["skew"].distance_scale
-    assert scale[0] == 0 < scale[1]
+    truth[held_out] = truth_of(deterministic, x)[held_out] + 0.3 * (np.abs(x[held_out]).max(1, keepdims=True) < 1)
+    assert not edgemp.calibrate(deterministic, x, truth).calibration.fits["skew"].distance_scale.any()
 
 
 @pytest.mark.parametrize("precision", ["int8", "float16"])
