@@ -84,6 +84,18 @@ def test_one_model_with_an_axis_of_members(spelling):
     assert_is_the_mixture(edgemp.freeze(Together(SPELLINGS[spelling]), ROWS, ensemble=True))
 
 
+def test_members_under_vmap_with_a_template_that_has_no_weights():
+    weights, _ = torch.func.stack_module_state(MEMBERS)
+
+    def forward(self, x):
+        run = torch.vmap(lambda own: torch.func.functional_call(self.template, own, x), randomness="different")
+        return run(weights)
+
+    model = Together(forward)
+    model.template = member(0).to("meta")
+    assert_is_the_mixture(edgemp.freeze(model, ROWS, ensemble=True))
+
+
 @pytest.mark.parametrize(("spelling", "batch"), [("stack", 1), ("baddbmm", COUNT), ("einsum", 3), ("split outputs", 2)])
 def test_the_same_in_onnx(spelling, batch, tmp_path):
     path = export(Together(SPELLINGS[spelling]), tmp_path / "a.onnx", 17, batch)

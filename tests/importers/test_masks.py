@@ -207,3 +207,16 @@ def _seeded(h):
 def test_what_is_no_independent_mask_is_refused(layer, message):
     with pytest.raises(edgemp.EdgempError, match=message):
         edgemp.freeze(dropping_with(ByHand(layer)), ROWS)
+
+
+def _outside_inference_mode(m, x):
+    with torch.inference_mode(False):
+        return m.mlp(x.clone())
+
+
+@pytest.mark.parametrize("inner", [_outside_inference_mode, lambda m, x: torch.vmap(m.mlp, randomness="different")(x)])
+def test_dropout_that_pytorch_spells_out_before_it_is_seen(inner):
+    model = Model(lambda m, x: m.last(inner(m, x)), last=nn.Dropout(0.5))
+    bundle = edgemp.freeze(model, ROWS)
+    assert sites(bundle) == {"drop": 0.25, "last": 0.5}
+    assert_same(bundle, model)

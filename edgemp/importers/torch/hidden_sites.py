@@ -95,7 +95,8 @@ def _modules_that_hide_sites(caller: Caller, feed: Feed, row: Float64, site_coun
         modules = {path: module for path, module in trainer.module.named_modules() if module.training}
         for module in modules.values():
             module.training = False
-            if not type(module).__module__.startswith("torch.nn."):  # those show their dropout in either mode
+            # Under vmap, or outside inference mode, even PyTorch's own dropout is only a mask in train mode.
+            if "Dropout" in type(module).__name__ or not type(module).__module__.startswith("torch.nn."):
                 module.training = _tried(trainer, feed, row, training=None).site_count < site_count
         return tuple(path for path, module in modules.items() if module.training)
 

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from edgemp.errors import EdgempError
 from edgemp.importers.torch.internals import (
     Arguments,
     TorchDispatchMode,
@@ -85,6 +86,8 @@ class Observer(TorchDispatchMode):
 
     def run(self, operation: Any, arguments: Arguments) -> Any:
         name = name_of(operation)
+        if not operation.is_view and any(tensor.is_meta for tensor in tensors_in(arguments)):
+            raise EdgempError("The model is on the meta device and has no weights. Build it on the CPU.")
         if "dropout" in name:
             self.rates += [arguments["p"]] if arguments["p"] else []
             result = call(operation, arguments | {"train": False})

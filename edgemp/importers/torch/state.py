@@ -6,7 +6,6 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor, nn
 
-from edgemp.errors import EdgempError
 from edgemp.importers.torch.internals import REGISTRIES, copy_with, unvalidated_distributions
 from edgemp.importers.torch.observer import HALF_TYPES
 
@@ -54,7 +53,7 @@ def _copy_of(value: object) -> object:
 
 
 def _working_copy(tensor: Tensor) -> Tensor:
-    if tensor.is_meta:
-        raise EdgempError("The model is on the meta device and has no weights. Build it on the CPU.")
+    if tensor.is_meta:  # a template that is only ever called with other weights, as under vmap
+        return tensor
     dtype = torch.float32 if tensor.dtype in HALF_TYPES else tensor.dtype
     return tensor.detach().to("cpu", dtype, copy=True).to_dense()
