@@ -27,6 +27,7 @@ RANDOM = (
 WHOLE_NUMBERS = "it rounds to whole numbers. Keep the model in floating point, as with floor or round."
 AUTOGRAD = "it differentiates itself with autograd. Freeze the inner function, and `linearize` gives its Jacobian."
 BRANCH = "it reads a value into Python, so its path may depend on the input. Keep forward() in tensor operations."
+VARYING_SIZE = "the size of its result depends on the input. To choose by a mask, use where."
 UNSUPPORTED = f"it is not among the layers that edgemp supports. {LEAVE_IT_OUT}"
 QUANTISED = "the model is already quantised. Freeze the float model, then shrink the bundle with `edgemp quantize`."
 
@@ -39,6 +40,7 @@ _KINDS = {
     "alpha_dropout": "AlphaDropout has other mathematics. Train with nn.Dropout.",
     "feature_dropout": CHANNEL_DROPOUT,
     "^rand|bernoulli|multinomial": RANDOM,
+    "^(nonzero|compress|unique)$": VARYING_SIZE,
     "^(if|loop|scan)$": "control flow is not supported. Export the model with fixed shapes and no branches.",
 }
 

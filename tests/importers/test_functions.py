@@ -154,3 +154,15 @@ def test_a_controller_as_matlab_exports_it():
     bundle = edgemp.freeze(model, allow_deterministic=True)
     assert layers(bundle) == ["Dense", "relu", "Dense"]
     np.testing.assert_allclose(reference.plain(bundle.network, [[1, 1], [2, 1]]), [[3.5], [2.5]])
+
+
+def _copied_into_truth_values(x):
+    flags = torch.zeros(x.shape, dtype=torch.bool)
+    flags[:] = (x - 9).relu()
+    return flags
+
+
+@pytest.mark.parametrize("flags", [lambda x: (x > 9) + (x.abs() > 9), _copied_into_truth_values])
+def test_truth_values_stay_0_or_1_far_from_the_checked_rows(flags):
+    model = featuring(lambda x: x + flags(x))
+    assert_same(edgemp.freeze(model, ROWS), model, 20 * ROWS)

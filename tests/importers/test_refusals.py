@@ -65,6 +65,13 @@ REFUSED = {
     "batch_roll": (lambda: around(lambda x: x + x.roll(1, 0)), "mixes the rows"),
     "batch_statistics": (lambda: around(nn.BatchNorm1d(6, track_running_stats=False)), "running statistics"),
     "branch_on_values": (lambda: around(lambda x: x if x.sum() > 0 else -x), "depend on the input"),
+    "rare_branch": (
+        lambda: around(lambda x: x if x.allclose(x.clamp(max=99)) else -x),
+        "allclose.*depend on the input",
+    ),
+    "branch_on_a_count": (lambda: around(lambda x: -x if len((x > 99).nonzero()) else x), "nonzero.*size.*where"),
+    "empty_selection": (lambda: around(lambda x: x + x[x > 99].sum()), "index.*size.*where"),
+    "bits": (lambda: around(lambda x: x + ((x > 98).int() | 2 * (x > 99).int())), "whole numbers"),
     "scripted_branch": (lambda: torch.jit.script(Branching()), "depend on the input"),
     "numpy": (lambda: around(lambda x: x + torch.tensor(x.tolist())), "where the model gives"),
     "state": (lambda: Model(_remembers, state=torch.zeros(3)), "keep a state"),
@@ -80,7 +87,7 @@ REFUSED = {
 }
 
 
-@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:Values leave PyTorch")
 @pytest.mark.parametrize("name", REFUSED)
 def test_refusal(name):
     build, message = REFUSED[name]
@@ -115,3 +122,15 @@ def test_noise_that_is_added_only_in_training_is_left_out_with_a_warning():
     with pytest.warns(UserWarning, match="train mode"):
         bundle = edgemp.freeze(_in_training(lambda x: x + torch.randn_like(x)), ROWS)
     models.assert_same(bundle, Model(Model.mlp))
+
+
+@pytest.mark.parametrize("read", [torch.Tensor.numpy, torch.Tensor.tolist, np.asarray])
+def test_a_rare_branch_outside_pytorch_is_missed_aloud(read):
+    with pytest.warns(UserWarning, match="Values leave PyTorch through (numpy|tolist|array) in the model's forward"):
+        edgemp.freeze(around(lambda x: x if np.max(read(x)) < 99 else -x), ROWS)
+
+
+@pytest.mark.filterwarnings("error")
+def test_constants_may_leave_pytorch_and_select():
+    model = around(lambda x: x[:, torch.ones(6, dtype=torch.bool)] * torch.ones(2).tolist()[0])
+    models.assert_same(edgemp.freeze(model, ROWS), model)

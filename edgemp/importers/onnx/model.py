@@ -80,6 +80,8 @@ class OnnxSource:
             if node.op_type in ("IsNaN", "IsInf"):  # where these would tell, the bundle's status does
                 arrays[node.output[0]] = np.zeros_like(arrays[node.output[0]])
                 continue
+            if refusals.known_reason(node.op_type) == refusals.VARYING_SIZE:  # its Shape would pass for a constant
+                raise refusal(_place(node), refusals.VARYING_SIZE)
             builder.name, builder.place = self._layer_name(node), _place(node)
             try:
                 results = _units(builder, runner, [value_of(name) if name else None for name in node.input], arrays)

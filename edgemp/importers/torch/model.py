@@ -1,5 +1,6 @@
 """The PyTorch front end."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -63,6 +64,12 @@ class TorchSource:
             network = network_of(recorder.builder.wiring, outputs, feed)
             if has_own_masks := sites.has_own_masks(network):
                 hidden_sites.check_masks_are_fresh(caller, feed, row)
+        if recorder.exits:
+            warnings.warn(
+                f"Values leave PyTorch through {recorder.exits[0]}, and what is done with them is not followed. If it"
+                " can change the output, as a clip or a branch for rare inputs does, write it in tensor operations.",
+                stacklevel=3,
+            )
         warn_of_fixed_masks(caller.module, [site.name for site in network.every(sites.Site)])
 
         def run(rows: Float64) -> Float64:

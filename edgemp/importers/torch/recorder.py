@@ -4,11 +4,14 @@ Modules, TorchScript and exported programs all pass through PyTorch's dispatcher
 operations such as `dropout`, with their rates, whatever their training flag says.
 """
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from edgemp.importers import refusals
 from edgemp.importers.builder import NetworkBuilder
@@ -22,6 +25,18 @@ from edgemp.importers.wiring import CONSTANT, Units, Value
 
 # Where these would tell, the bundle's status does. So their results count as constants.
 _FINITENESS_TESTS = ("isnan", "isinf", "isfinite")
+# These hand a tensor's numbers to other code without passing the dispatcher.
+_EXITS = ("numpy", "__array__", "tolist")
+
+
+class _Exits(TorchFunctionMode):
+    def __init__(self, on_exit: Callable[[str, Tensor], None]) -> None:
+        self._on_exit = on_exit
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if getattr(function, "__name__", None) in _EXITS:
+            self._on_exit(function.__name__, args[0])
+        return function(*args, **(kwargs or {}))
 
 
 class Recorder(Observer):  # type: ignore[no-untyped-call]
@@ -30,6 +45,8 @@ class Recorder(Observer):  # type: ignore[no-untyped-call]
     def __init__(self, width: int, model: nn.Module) -> None:
         super().__init__(Places(model))
         self.builder = NetworkBuilder(width)
+        self.exits: list[str] = []
+        """Where values that depend on the input were handed to NumPy or to a list."""
         self._decomposing: list[str] = []
         self._shadows: dict[int, Tensor] = {}
         self._alive: list[Tensor] = []  # a freed storage's address could be reused
@@ -39,6 +56,11 @@ class Recorder(Observer):  # type: ignore[no-untyped-call]
     def site_count(self) -> int:
         """A mask counts once more when it is applied, since one mode may draw it and leave it unused."""
         return super().site_count + self.builder.mask_count
+
+    @contextmanager
+    def watching(self, without_normal_noise: bool) -> Iterator[None]:
+        with super().watching(without_normal_noise), _Exits(self._note_exit):
+            yield
 
     def value_of(self, tensor: Tensor) -> Value:
         value = super().value_of(tensor)
@@ -79,11 +101,27 @@ class Recorder(Observer):  # type: ignore[no-untyped-call]
         except Exception as problem:  # odd shapes and arguments surface as NumPy's errors
             unusable = self.builder.refused(problem)
         result = super().run(operation, arguments)
-        if name in ("_local_scalar_dense", "equal") and self._branch is None:
-            self._branch = self.builder.refused(Unsupported(refusals.BRANCH))
+        if self._branch is None and (reason := self._what_python_learns(operation, arguments)):
+            self._branch = self.builder.refused(Unsupported(reason))
         for position, tensor in enumerate(tensors_in(result)):
             self.mark(tensor, units[position] if position < len(units) else unusable)
         return result
+
+    def _note_exit(self, name: str, tensor: Tensor) -> None:
+        if self.places and not self._depth and self._is_shadowed(tensor):
+            self.exits.append(self.places.description(name.strip("_"), []))
+
+    def _what_python_learns(self, operation: Any, arguments: Arguments) -> str | None:
+        """The size of a selection tells as much as a value does, and an empty one has no units to refuse."""
+        if torch.Tag.data_dependent_output in operation.tags:
+            return refusals.BRANCH
+        if name_of(operation) == "index":
+            selects = any(
+                each.dtype == torch.bool and self._is_traced(each) for each in tensors_in(arguments["indices"])
+            )
+        else:
+            selects = torch.Tag.dynamic_output_shape in operation.tags
+        return refusals.VARYING_SIZE if selects else None
 
     def _is_plain_noise(self, name: str, arguments: Arguments) -> bool:
         """Whether it is noise that is left out, and leaves a constant."""
@@ -93,8 +131,15 @@ class Recorder(Observer):  # type: ignore[no-untyped-call]
         name, builder = name_of(operation), self.builder
         if name == "index_put" and self._is_masked_fill(arguments):
             name, arguments = "masked_fill", dict(zip(("self", "mask", "value"), tensors_in(arguments), strict=True))
+        if name == "copy" and not arguments["self"].is_floating_point():
+            target, source = arguments["self"], arguments["src"]
+            return [converted(builder, self.value_of(source), source.dtype, target.dtype).broadcast(target.shape).units]
         if name in MOVES:
             return [self._moved(operation, arguments)]
+        if name == "add" and all(torch.as_tensor(arguments[key]).dtype == torch.bool for key in ("self", "other")):
+            name, arguments = "logical_or", {key: arguments[key] for key in ("self", "other")}
+        if name.startswith("bitwise") and any(each.dtype != torch.bool for each in tensors_in(arguments)):
+            raise Unsupported(refusals.WHOLE_NUMBERS)
         named = tree_map_only(Tensor, self.value_of, {key: value for key, value in arguments.items() if key != "out"})
         if name in DRAWS:
             draws = builder.uniform(tuple(arguments["size"] if "size" in named else tensors_in(arguments)[0].shape))

@@ -225,6 +225,7 @@ def test_other_input_shapes(inputs):
         ("d = Dropout(W) y = MatMul(x, d)", "dropout on weights"),
         ("m = ReduceMean <axes = [0]> (x) y = Sub(x, m)", "mixes the rows"),
         ("c = Cast <to = 7> (x) y = Cast <to = 1> (c)", "whole numbers"),
+        ("i = NonZero(x) n = Size(i) c = Cast <to = 1> (n) y = Add(x, c)", "NonZero node 'i'.*size"),
         ("h, mask = Dropout(x) y = Cast <to = 1> (mask)", "Dropout node"),
         ("y = com.microsoft.FusedGemm(x, W, b)", "extension from 'com.microsoft'"),
         ("q, s, z = DynamicQuantizeLinear(x) y = DequantizeLinear(q, s, z)", "already quantised"),
