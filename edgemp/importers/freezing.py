@@ -43,8 +43,9 @@ def freeze(
     """Capture a trained model with its dropout, and check the result against it. The model is left as it was.
 
     Args:
-        model: An `nn.Module`; a stable-baselines3 algorithm; the path of an ONNX, `.pt2`, TorchScript or pickled model;
-            or a factory, written `module:callable` or `file.py:callable`. A factory, TorchScript and `.pt2` are run.
+        model: An `nn.Module`, or one of its methods; a stable-baselines3 algorithm; the path of an ONNX, `.pt2`,
+            TorchScript or pickled model; or a factory, written `module:callable` or `file.py:callable`.
+            A factory, TorchScript and `.pt2` are run.
             A list of any of these is an ensemble, and the other arguments then apply to each member.
         inputs: Typical rows (n, d), a tuple or dict of them for a model with several inputs, or a table's path.
             Where the model gives the width they may be left out, and the test inputs are then normal draws.

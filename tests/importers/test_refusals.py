@@ -83,7 +83,7 @@ REFUSED = {
     "meta_device": (lambda: models.sequential().to("meta"), "no weights"),
     "lazy": (lambda: nn.LazyLinear(3), "lazy"),
     "state_dict": (lambda: models.sequential().state_dict(), "state_dict has weights alone"),
-    "not_a_model": (lambda: 3, "nn.Module or a file's path"),
+    "not_a_model": (lambda: 3, "nn.Module, one of its methods or a file's path"),
 }
 
 

@@ -2,10 +2,11 @@
 
 import inspect
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, fields, is_dataclass
 from itertools import count
+from types import MethodType
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,8 @@ class Caller:
     module: nn.Module
     output: str | Sequence[str] | None
     signature: Signature | None = None
+    method: Callable[..., Any] | None = None
+    """Called in place of `forward`, with the module as its first argument."""
     keys: tuple[Any, ...] | None = None
     """The names of the arguments, or the keys of the one argument."""
     in_tensordict: bool = False
@@ -45,7 +48,7 @@ class Caller:
                 self.module.train(training)
 
     def required_arguments(self) -> list[str]:
-        forward = self.module.forward
+        forward = self._function
         if hasattr(forward, "schema"):
             return [argument.name for argument in forward.schema.arguments[1:] if not argument.has_default_value()]
         parameters = inspect.signature(forward).parameters.values()
@@ -87,6 +90,16 @@ class Caller:
                 recorder.mark(tensor, units)
         return recorder, self.call(arguments, recorder)
 
+    @property
+    def _function(self) -> Any:
+        return MethodType(self.method, self.module) if self.method else self.module.forward
+
+    def _takes_one_argument(self) -> bool:
+        if hasattr(self._function, "schema"):
+            return len(self._function.schema.arguments) == 2
+        kinds = [parameter.kind for parameter in inspect.signature(self._function).parameters.values()]
+        return kinds == [inspect.Parameter.POSITIONAL_OR_KEYWORD]
+
     @contextmanager
     def _partly_training(self) -> Iterator[None]:
         modules = [module for path, module in self.module.named_modules() if path in self.training]
@@ -102,15 +115,16 @@ class Caller:
     def _forward(self, arguments: list[Tensor]) -> Any:
         if self.signature is not None:
             return self.signature.call(self.module, arguments)
+        function = self._function if self.method else self.module
         if self.keys is None:
-            return self.module(*arguments)
+            return function(tuple(arguments)) if arguments[1:] and self._takes_one_argument() else function(*arguments)
         named = dict(zip(self.keys, arguments, strict=True))
         if set(self.required_arguments()) <= set(named):
-            return self.module(**named)
+            return function(**named)
         if not (self.in_tensordict or hasattr(self.module, "in_keys")):
-            return self.module(named)
+            return function(named)
         given = sys.modules["tensordict"].TensorDict(named, batch_size=arguments[0].shape[:1])
-        result = self.module(given)
+        result = function(given)
         return result.exclude(*named) if result is given else result  # its modules add their outputs to their input
 
 

@@ -1,5 +1,6 @@
 """A module states neither its arguments' shapes nor whether it takes a batch. Find both by calling it."""
 
+import inspect
 import re
 from itertools import combinations, count, islice, pairwise
 
@@ -83,6 +84,11 @@ def _divisions(width: int, arguments: int) -> list[tuple[Shape, ...]]:
 def _misfit(caller: Caller, given: int, error: Exception) -> EdgempError:
     if refusal := _refused_layer(caller.module):
         return refusal
+    if methods := _methods_in_place_of_forward(caller, error):
+        return EdgempError(
+            "The model has no usable forward(). Give the method that predicts, as in freeze(model.NAME, rows), or"
+            f" return it from the factory. It has {refusals.some(methods)}."
+        )
     if re.search("requires?.grad", str(error)):
         return refusals.refusal("the model", refusals.AUTOGRAD)
     if (needed := certain_width(caller)) and needed != given:
@@ -91,6 +97,15 @@ def _misfit(caller: Caller, given: int, error: Exception) -> EdgempError:
         f"The model cannot be called on rows of {given} values ({refusals.summary(error)}). Check the width of"
         " inputs; for a model with several arguments, give a tuple of arrays."
     )
+
+
+def _methods_in_place_of_forward(caller: Caller, error: Exception) -> list[str]:
+    """Policies often have `act` and the like, and a `forward` that is missing, takes nothing or only raises."""
+    takes_nothing = isinstance(error, TypeError) and not caller.required_arguments()
+    if caller.method or not (takes_nothing or isinstance(error, NotImplementedError)):
+        return []
+    members = inspect.getmembers(type(caller.module), inspect.isfunction)
+    return [name for name, _ in members if not name.startswith("_") and not hasattr(nn.Module, name)]
 
 
 def _refused_layer(model: nn.Module) -> EdgempError | None:

@@ -1,6 +1,7 @@
 """Load PyTorch files: factories, TorchScript, exported programs, checkpoints and safetensors."""
 
 import importlib
+import inspect
 import pickle
 import re
 import runpy
@@ -38,10 +39,12 @@ def load_model(given: Any, trust_pickle: bool) -> Any:
         return _model_in(read(path, trust_pickle), str(path), chosen)
     if isinstance(given, Mapping):
         return _model_in(given, "The dict", None)
-    raise EdgempError(f"model must be an nn.Module or a file's path, not {type(given).__name__}.")
+    raise EdgempError(f"model must be an nn.Module, one of its methods or a file's path, not {type(given).__name__}.")
 
 
 def _is_model(thing: Any) -> bool:
+    if inspect.ismethod(thing):
+        return isinstance(thing.__self__, nn.Module)
     return isinstance(thing, nn.Module | ExportedProgram) or is_agent(thing)
 
 

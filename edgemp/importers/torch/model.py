@@ -1,5 +1,6 @@
 """The PyTorch front end."""
 
+import inspect
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -29,14 +30,16 @@ from edgemp.support.files import PathLike
 def open_module(
     given: Any, output: str | Sequence[str] | None, weights: PathLike | None, trust_pickle: bool
 ) -> Iterator["TorchSource"]:
-    model, signature = module_and_signature(files.load_model(given, trust_pickle))
+    loaded = files.load_model(given, trust_pickle)
+    owner, method = (loaded.__self__, loaded.__func__) if inspect.ismethod(loaded) else (loaded, None)
+    model, signature = module_and_signature(owner)
     with borrowed(model) as module:
         if weights is not None:
             load_weights(module, weights, trust_pickle)
         if any(map(nn.parameter.is_lazy, module.parameters())):
             raise EdgempError("The model has lazy layers without weights. Call it once, then load its weights.")
         check_traced_dropout(module)
-        caller = Caller(module, output, signature)
+        caller = Caller(module, output, signature, method)
         with _failures_explained():
             caller.set_training(False)
         yield TorchSource(caller)

@@ -268,3 +268,39 @@ def test_a_compiled_module_and_a_scripted_part():
     assert getattr(outer[0], "1").num_batches_tracked == 0
     assert outer[0].training and all(weight.requires_grad for weight in outer.parameters())
     assert_same(bundle, model)
+
+
+class Policy(Model):
+    def __init__(self):
+        super().__init__(None)
+
+    def forward(self):
+        raise NotImplementedError
+
+    def act(self, observation, role=""):
+        return self.mlp(observation["state"])
+
+
+def test_a_method_in_place_of_forward():
+    assert_same(edgemp.freeze(Policy().act, {"state": ROWS}), Model(Model.mlp))
+    assert sites(edgemp.freeze(Policy().mlp)) == {"drop": 0.25}
+
+
+def test_a_factory_may_return_a_method_whose_module_takes_the_weights(tmp_path):
+    trained = Model(Model.mlp)
+    trained.fc2.weight.data *= 2
+    torch.save(trained.state_dict(), tmp_path / "weights.pt")
+    (tmp_path / "make.py").write_text("from tests.importers.models import Model\nbuild = lambda: Model(None).mlp")
+    assert_same(edgemp.freeze(f"{tmp_path}/make.py:build", ROWS, weights=tmp_path / "weights.pt"), trained)
+
+
+@pytest.mark.parametrize("forward", [Policy.forward, nn.Module.forward])
+@pytest.mark.parametrize("inputs", [ROWS, {"state": ROWS}])
+def test_without_a_forward_the_methods_are_named(forward, inputs):
+    with pytest.raises(edgemp.EdgempError, match=r"no usable forward.*'act', 'mlp'"):
+        edgemp.freeze(type("Agent", (Policy,), {"forward": forward})(), inputs)
+
+
+def test_inputs_in_one_tuple():
+    model = Model(lambda m, pair: m.mlp(torch.cat(pair, 1)))
+    assert_same(edgemp.freeze(model, (ROWS[:, :3], ROWS[:, 3:])), Model(Model.mlp))
