@@ -14,6 +14,7 @@ from tests.importers.models import ROWS, Model, around, assert_same, layers
 from tests.importers.onnx.test_models import export, pytestmark  # noqa: F401
 
 WEIGHTS = torch.randn(2, 6, 4, generator=torch.Generator().manual_seed(0))
+ORDER = torch.tensor([3, 1])
 
 
 def _rotated(x):
@@ -74,6 +75,12 @@ FUNCTIONS = EXPORTABLE | {
     "distances": lambda x: torch.cdist(x, WEIGHTS[0]),
     "prelu_of_many_units": lambda x: F.prelu(x.repeat(1, 20), torch.linspace(0, 0.5, 80)),
     "clamp_of_many_units": lambda x: x.repeat(1, 20).clamp(max=torch.linspace(0, 0.5, 80)),
+    "decimals": lambda x: x.round(decimals=1),
+    "heaviside": lambda x: torch.heaviside(x.relu(), torch.tensor(0.5)),
+    "any_and_all": lambda x: x * (x > 1).any(1, keepdim=True) + x.relu()[:, :2].all(1, keepdim=True),
+    "edges": lambda x: F.pad(x[:, None], (2, 1), "replicate") + F.pad(x[:, None], (1, 2), "reflect"),
+    "scattered": lambda x: x.scatter(1, ORDER.expand(len(x), 2), x.sin()) + x.scatter(1, ORDER.expand(len(x), 2), 3),
+    "by_index": lambda x: x.index_copy(1, ORDER, x[:, :2].sin()) + x.index_fill(1, ORDER[:1], 3),
     "diagonal": torch.diag_embed,
 }
 

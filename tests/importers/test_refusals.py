@@ -71,6 +71,10 @@ REFUSED = {
     ),
     "branch_on_a_count": (lambda: around(lambda x: -x if len((x > 99).nonzero()) else x), "nonzero.*size.*where"),
     "empty_selection": (lambda: around(lambda x: x + x[x > 99].sum()), "index.*size.*where"),
+    "adding_scatter": (
+        lambda: around(lambda x: x.scatter(1, torch.zeros(len(x), 1).long(), 2, reduce="add")),
+        "accumulates",
+    ),
     "bits": (lambda: around(lambda x: x + ((x > 98).int() | 2 * (x > 99).int())), "whole numbers"),
     "scripted_branch": (lambda: torch.jit.script(Branching()), "depend on the input"),
     "numpy": (lambda: around(lambda x: x + torch.tensor(x.tolist())), "where the model gives"),

@@ -23,8 +23,10 @@ Converter = Callable[..., Value | tuple[Value, ...]]
 MOVES = {
     **dict.fromkeys(("cat", "stack"), ("tensors",)),
     **dict.fromkeys(("clone", "_unsafe_view", "repeat", "flip", "roll", "index", "index_select", "gather"), ("self",)),
-    **dict.fromkeys(("tril", "triu", "diag_embed", "constant_pad_nd"), ("self",)),
-    **dict.fromkeys(("copy", "slice_scatter", "select_scatter"), ("self", "src")),
+    **dict.fromkeys(("tril", "triu", "diag_embed", "constant_pad_nd", "index_fill"), ("self",)),
+    **{f"{kind}_pad{rank}d": ("self",) for kind in ("reflection", "replication") for rank in (1, 2)},
+    **dict.fromkeys(("copy", "slice_scatter", "select_scatter", "scatter"), ("self", "src")),
+    "index_copy": ("self", "source"),
     "index_put": ("self", "values"),
 }
 
@@ -152,6 +154,8 @@ _FORMULAS: dict[str, Callable[..., Any]] = {
     "addcmul": lambda c, x, y, factor: c + x * y * factor,
     "addcdiv": lambda c, x, y, factor: c + x / y * factor,
     "lerp": lambda x, y, weight: x + weight * (y - x),
+    "round": lambda x, decimals=0: np.rint(x * 10.0**decimals) / 10.0**decimals,
+    "heaviside": lambda x, at_zero: (x > 0) + (x == 0) * at_zero,
     "rsqrt": lambda x: x**-0.5,
     "logit": _logit,
     "masked_fill": lambda x, mask, value: where(mask, value, x),
@@ -188,6 +192,8 @@ CONVERTERS: dict[str, Converter] = {
     "prod": partial(_reduced, NetworkBuilder.products),
     "amax": partial(_reduced, NetworkBuilder.maxima),
     "amin": partial(_reduced, NetworkBuilder.minima),
+    "any": partial(_reduced, lambda b, rows: b.maxima(formula(np.not_equal)(b, rows, 0))),
+    "all": partial(_reduced, lambda b, rows: b.minima(formula(np.not_equal)(b, rows, 0))),
     "logsumexp": partial(_reduced, NetworkBuilder.log_sum_exps),
     "max": _extreme(NetworkBuilder.maximum, NetworkBuilder.maxima),
     "min": _extreme(NetworkBuilder.minimum, NetworkBuilder.minima),

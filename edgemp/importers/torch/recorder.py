@@ -163,9 +163,9 @@ class Recorder(Observer):  # type: ignore[no-untyped-call]
 
     def _moved(self, operation: Any, arguments: Arguments) -> Units:
         """The shadows are shifted, so that the zeros which an operation pads with mark constants."""
-        data = {key: arguments[key] for key in MOVES[name_of(operation)]}
+        data = {key: arguments[key] for key in MOVES[name_of(operation)] if key in arguments}
         indices = {key: value for key, value in arguments.items() if key not in data and key != "out"}
-        if any(map(self._is_traced, tensors_in(indices))) or arguments.get("accumulate"):
+        if any(map(self._is_traced, tensors_in(indices))) or arguments.get("accumulate") or arguments.get("reduce"):
             raise Unsupported(refusals.NOT_A_MOVE)
         shadows = tree_map_only(Tensor, lambda tensor: torch.tensor(self.value_of(tensor).units - CONSTANT), data)
         shifted: Units = call(operation, arguments | shadows | {"out": torch.zeros(0).long(), "value": 0}).numpy()
