@@ -13,6 +13,8 @@ import edgemp
 MAX_FORCE = 12.0  # N, on 1 kg at 1 m
 LOGGED_ANGLE = 1.0  # rad
 LOGGED_SPEED = 4.0  # rad/s
+SENSOR_STD = 0.3  # rad/s²
+TRAINING_STEPS = 2000
 
 
 @njit
@@ -23,17 +25,19 @@ def acceleration(angle, speed, force):
 def log(rows, rng):
     """Rows of angle, speed and force, and the acceleration that a noisy sensor measured for each."""
     inputs = rng.uniform(-1, 1, (rows, 3)) * [LOGGED_ANGLE, LOGGED_SPEED, MAX_FORCE]
-    return inputs, rng.normal(acceleration.py_func(*inputs.T), 0.3)[:, None]
+    return inputs, rng.normal(acceleration.py_func(*inputs.T), SENSOR_STD)[:, None]
 
 
 def train(inputs, targets):
     inputs, targets = torch.tensor(inputs).float(), torch.tensor(targets).float()
     model = nn.Sequential(nn.Linear(3, 32), nn.Tanh(), nn.Linear(32, 64), nn.ReLU(), nn.Dropout(0.05), nn.Linear(64, 1))
-    optimiser = torch.optim.Adam(model.parameters(), lr=0.003)
-    for batch in torch.randint(len(inputs), (1000, 128)):
+    optimiser = torch.optim.Adam(model.parameters(), lr=0.01)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, TRAINING_STEPS)
+    for batch in torch.randint(len(inputs), (TRAINING_STEPS, 128)):
         optimiser.zero_grad()
         nn.functional.mse_loss(model(inputs[batch]), targets[batch]).backward()
         optimiser.step()
+        schedule.step()
     return model
 
 
@@ -51,8 +55,8 @@ def learn(seed=0):
         input_names=["angle", "speed", "force"],
         output_names=["acceleration"],
     )
-    # Calibrating, on rows that the model has not seen, is what arms the guard.
-    return edgemp.calibrate(bundle, *log(1000, rng))
+    # The guard needs only inputs. Calibrating, on rows that the model has not seen, also gives it a monitor.
+    return edgemp.calibrate(edgemp.guard(bundle, inputs), *log(1000, rng))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 import importlib
 import re
 
+import numpy as np
 import pytest
 from matplotlib.image import imread
 
@@ -29,9 +30,15 @@ def test_the_examples_write_their_files(folder, printed):
 
 
 def test_only_the_guarded_controller_recovers_from_far_outside_the_data(printed):
-    ends = {guard: float(angle) for guard, angle in re.findall(r"(With|Without) the guard: ends at (\S+)", printed)}
-    assert ends["With"] == pytest.approx(0.4, abs=0.05)
-    assert ends["Without"] > 3.2
+    ends = {guard: float(angle) for guard, angle in re.findall(r"(with|without) the guard: ends at (\S+)", printed)}
+    assert ends["with"] == pytest.approx(0.4, abs=0.05)
+    assert ends["without"] > 3.2
+
+
+def test_only_the_monitor_sees_a_weak_motor(printed):
+    by_guard, by_monitor = re.search(r"half strength: .* stopped (\d+) steps and the monitor (\d+)", printed).groups()
+    assert int(by_guard) == 0
+    assert 280 < int(by_monitor) < 300  # of the 300 after the fault
 
 
 def test_both_controllers_recover_inside_the_data(folder, printed, monkeypatch):
@@ -39,9 +46,9 @@ def test_both_controllers_recover_inside_the_data(folder, printed, monkeypatch):
     simulate = importlib.import_module("guarded_mpc").simulate
     predictor = edgemp.compile(edgemp.load(folder / "pendulum.emp"))
     for guarded in (False, True):
-        angle, _, fell_back = simulate(predictor, guarded, lifted_to=0.8)
+        angle, _, *alarms = simulate(predictor, guarded, lifted_to=0.8)
         assert angle[-1] == pytest.approx(0.4, abs=0.05)
-        assert not fell_back.any()
+        assert not np.any(alarms)
 
 
 def test_the_c_loop_drives_only_inside_the_data(printed):

@@ -47,8 +47,9 @@ def monitor_limit(errors: Float64, variance: Float64) -> float:
     stretches = np.array_split(levels(errors, variance), _MOST_STRETCHES)
     second, highest = np.sort([stretch.max() for stretch in stretches])[-2:]
     limit = min(1 + _MONITOR_HEADROOM * (highest - 1), _MONITOR_HEADROOM * second, GREATEST_SURPRISE - 1)
-    # Few rows reach no high level, so independent normal errors set a floor.
-    return float(max(limit, 1 + _LEAST_MONITOR_STDS * math.sqrt(2 / errors.shape[1] / (2 * MONITOR_MEMORY - 1))))
+    # Few rows reach no high level, so independent normal errors set a floor. Their level's cube root is nearly normal.
+    root_variance = 2 / (9 * errors.shape[1] * (2 * MONITOR_MEMORY - 1))
+    return float(max(limit, (1 - root_variance + _LEAST_MONITOR_STDS * math.sqrt(root_variance)) ** 3))
 
 
 def _upper_limit(values: Float64, columns: int) -> float:
