@@ -88,5 +88,6 @@ class Calibration:
             or any(len(fit.variance_scale) != outputs for fit in self.fits.values())
             or any(not 0 <= index < outputs for pair in self.variance_heads for index in pair)
             or len(dict(self.variance_heads)) != len(self.variance_heads)
+            or not self.predicted
         ):
             raise EdgempError(f"The calibration does not fit a network of {inputs} inputs and {outputs} outputs.")

@@ -98,10 +98,10 @@ def floor(x: Lanes) -> Lanes:
 
 def angle(y: Lanes, x: Lanes) -> Lanes:
     """atan2, worked within a sixteenth of a turn of an axis or a diagonal."""
-    small = minimum(absolute(x), absolute(y))
-    large = maximum(absolute(y), absolute(x))
-    diagonal = small > large * math.tan(math.pi / 8)
-    ratio = select(diagonal, small - large, small) * reciprocal(maximum(TINY, select(diagonal, small + large, large)))
+    least = minimum(absolute(x), absolute(y))
+    most = maximum(absolute(y), absolute(x))
+    diagonal = least > most * math.tan(math.pi / 8)
+    ratio = select(diagonal, least - most, least) * reciprocal(maximum(TINY, select(diagonal, least + most, most)))
     octant = fma(ratio, polynomial(ratio * ratio, _ARCTANGENT_SERIES), select(diagonal, math.pi / 4, 0.0))
     quadrant = select(absolute(y) > absolute(x), math.pi / 2 - octant, octant)
     half = select(x < 0.0, math.pi - quadrant, quadrant)

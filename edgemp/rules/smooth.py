@@ -21,8 +21,8 @@ def tanh_slope(x: Lanes, above: Lanes, below: Lanes) -> Lanes:
 
 
 def sigmoid(x: Lanes) -> Lanes:
-    small = decay(absolute(x))
-    return select(x > 0.0, 1.0, small) * reciprocal(1.0 + small)
+    fall = decay(absolute(x))
+    return select(x > 0.0, 1.0, fall) * reciprocal(1.0 + fall)
 
 
 def sigmoid_slope(x: Lanes, above: Lanes, below: Lanes) -> Lanes:
@@ -57,9 +57,9 @@ def softplus_slope(x: Lanes, above: Lanes, below: Lanes) -> Lanes:
 
 
 def mish(x: Lanes) -> Lanes:
-    small = decay(absolute(x))
-    rise = select(x > 0.0, fma(2.0, small, 1.0), small * (small + 2.0))
-    return x * rise * reciprocal(fma(2.0, select(x > 0.0, small * small, 1.0), rise))
+    fall = decay(absolute(x))
+    rise = select(x > 0.0, fma(2.0, fall, 1.0), fall * (fall + 2.0))
+    return x * rise * reciprocal(fma(2.0, select(x > 0.0, fall * fall, 1.0), rise))
 
 
 def mish_slope(x: Lanes, above: Lanes, below: Lanes) -> Lanes:
@@ -85,6 +85,6 @@ def gelu_tanh(x: Lanes) -> Lanes:
 
 def gelu_tanh_slope(x: Lanes) -> Lanes:
     bend = _GELU_SCALE * _GELU_CUBE * x * x
-    small = decay(absolute(x) * (bend + _GELU_SCALE))
-    share = reciprocal(1.0 + small)
-    return share * fma(small * share * x, fma(3.0, bend, _GELU_SCALE), select(x > 0.0, 1.0, small))
+    fall = decay(absolute(x) * (bend + _GELU_SCALE))
+    share = reciprocal(1.0 + fall)
+    return share * fma(fall * share * x, fma(3.0, bend, _GELU_SCALE), select(x > 0.0, 1.0, fall))

@@ -50,9 +50,9 @@ def narrow_moments(m: Lanes, v: Lanes, curve: Const[Smooth]) -> Moments:
     per_std = rsqrt(v + TINY)
     s = v * per_std
     if curve.rate:
-        small = decay(curve.rate * absolute(m))
-        above = select(m > 0.0, 1.0, small)
-        below = select(m > 0.0, small, 1.0)
+        fall = decay(curve.rate * absolute(m))
+        above = select(m > 0.0, 1.0, fall)
+        below = select(m > 0.0, fall, 1.0)
         growth = small_exponential(curve.rate * curve.nodes[0][0] * s)
         raised = above
         lowered = below

@@ -61,7 +61,7 @@ def test_random_graphs(seed, build_header):
     if seed % 3 != 1:
         bundle = guarded(bundle)
     if seed % 3 == 2:
-        bundle = calibrated(bundle, variance_heads=[(0, bundle.outputs - 1)], monitor_limit=2.5)
+        bundle = calibrated(bundle, variance_heads=[(0, bundle.outputs - 1)][: bundle.outputs - 1], monitor_limit=2.5)
     sets = [*PORTABLE_SETS, instruction_sets.host_instruction_set().name]
     assert_all_agree(bundle, method, build_header(bundle, method, sets[seed % 5]))
 
