@@ -7,7 +7,7 @@ class Status(IntFlag):
     """A status of 0 means that the result can be used."""
 
     NOT_FINITE = 1
-    """A non-finite input, or an overflow. Means are NaN and variances infinite."""
+    """A non-finite input, an overflow, or a value outside a function's domain. Means are NaN and variances infinite."""
     NO_UNCERTAINTY = 2
     """Neither dropout nor sensor noise. Means are valid and variances infinite."""
     INPUT_OUT_OF_RANGE = 4
@@ -18,3 +18,7 @@ class Status(IntFlag):
     """The input is far from the rows that `guard` saw."""
     MODEL_MISMATCH = 32
     """From a monitor only: recent measurements do not fit the predictions."""
+
+
+UNUSABLE = int(Status.NOT_FINITE | Status.NO_UNCERTAINTY)
+"""With these bits the variances are infinite."""

@@ -101,6 +101,11 @@ def load(path: PathLike) -> Bundle:
         raise EdgempError(f"{path} is not a valid bundle. Freeze the model again. The fault: {fault}") from error
 
 
+def require_bundle(bundle: object) -> None:
+    if not isinstance(bundle, Bundle):
+        raise EdgempError(f"A bundle is needed, not a {type(bundle).__name__}. Use edgemp.load or edgemp.freeze.")
+
+
 def _checked_names(names: Any, count: int, what: str) -> tuple[str, ...] | None:
     if names is None:
         return None

@@ -16,7 +16,7 @@ from edgemp.cli.devices import BundlePath
 from edgemp.cli.flags import check_not_overwritten, rows_from, variance_from
 from edgemp.errors import EdgempError
 from edgemp.methods import DEFAULT_METHOD, DEFAULT_SAMPLES, METHODS
-from edgemp.status import Status
+from edgemp.status import UNUSABLE, Status
 from edgemp.support.arrays import Float32
 from edgemp.tables import Pairing, stream_table, write_table
 
@@ -106,14 +106,15 @@ class _Noise:
 
 def _require_usable(statuses: "Statuses", rows_before: int) -> None:
     """The predictor would count rows within a block, and name keywords where these messages name flags."""
-    for row in np.flatnonzero(statuses & int(Status.NOT_FINITE | Status.NO_UNCERTAINTY))[:1]:
+    for row in np.flatnonzero(statuses & UNUSABLE)[:1]:
         if statuses[row] & Status.NO_UNCERTAINTY:
             raise EdgempError(
                 f"Data row {rows_before + row + 1} has no uncertainty: the model has no dropout, and there is no sensor"
                 " noise. Give --input-variance, declare --dropout when you freeze, or use --method plain."
             )
         raise EdgempError(
-            f"Data row {rows_before + row + 1} overflowed float32. Check its values and units, or use --keep-going."
+            f"Data row {rows_before + row + 1} overflowed float32, or left a function's domain."
+            " Check its values and units, or use --keep-going."
         )
 
 

@@ -16,12 +16,11 @@ from edgemp.fitting.likelihood import fit_variance
 from edgemp.fitting.order import ready_for
 from edgemp.fitting.shares import Shares, check_given_noise, check_heads, warn_of_misfits
 from edgemp.methods import DEFAULT_METHOD
-from edgemp.support.arrays import Float64, as_float32, as_rows, as_variances
+from edgemp.support.arrays import Float64, as_float32, as_variances
 from edgemp.support.progress import Progress, no_progress
-from edgemp.tables.columns import by_name
 from edgemp.trust.coverage import Residuals, fewest_conformal_rows, gaussian_factor
 from edgemp.trust.familiarity import distances, hidden_vectors
-from edgemp.trust.moments import Predictions, RowNumbers, resolution
+from edgemp.trust.moments import Predictions, RowNumbers, input_rows, resolution
 from edgemp.trust.outputs import Outputs, VarianceOutput
 
 # The rest of the rows fit the scale and the noise.
@@ -78,7 +77,7 @@ class Calibrator:
     ) -> None:
         self.bundle = ready_for("calibrate", bundle)
         self.coverage = _checked_coverage(coverage)
-        self.inputs = as_rows(by_name(inputs, bundle.input_names, "inputs"), bundle.inputs, "inputs")
+        self.inputs = input_rows(bundle, inputs)
         self.outputs = Outputs.with_heads(bundle, variance_output)
         self.truth = self.outputs.select(truth, len(self.inputs))
         self.noise: Float64 | None = None

@@ -12,10 +12,10 @@ from edgemp.fitting import limits
 from edgemp.fitting.distances import Shape, fit_distance
 from edgemp.fitting.order import ready_for
 from edgemp.graph.layers import Dropout
-from edgemp.support.arrays import Float32, as_float32, as_rows
+from edgemp.support.arrays import Float32, as_float32
 from edgemp.support.progress import Progress, no_progress
-from edgemp.tables.columns import by_name
 from edgemp.trust.familiarity import hidden_vectors
+from edgemp.trust.moments import input_rows
 
 _FEWEST_ROWS = 10
 _MOST_ROWS = 50_000
@@ -38,7 +38,7 @@ def guard(bundle: Bundle, inputs: ArrayLike) -> Bundle:
 
 def fit_guard(bundle: Bundle, inputs: ArrayLike, progress: Progress = no_progress) -> Bundle:
     bundle = ready_for("guard", bundle)
-    rows = as_rows(by_name(inputs, bundle.input_names, "inputs"), bundle.inputs, "inputs")
+    rows = input_rows(bundle, inputs)
     if len(rows) < _FEWEST_ROWS:
         raise EdgempError(f"guard needs at least {_FEWEST_ROWS} rows, and there are {len(rows)}. Give thousands.")
     rng, widest = np.random.default_rng(0), max(node.width for node in bundle.network.nodes)
@@ -51,7 +51,8 @@ def fit_guard(bundle: Bundle, inputs: ArrayLike, progress: Progress = no_progres
         through = hidden_vectors(bundle, uncertain=uncertain)
         vectors, strange = through(familiar), through(strangers)
         if not (finite := np.isfinite(vectors).all(1)).all():
-            raise EdgempError(f"The model overflows float32 on inputs[{numbers[finite.argmin()]}]. Repair that row.")
+            row = numbers[finite.argmin()]
+            raise EdgempError(f"The model overflows float32 on inputs[{row}], or is undefined there. Repair that row.")
         # A model that takes logarithms or roots may have no value for a stranger.
         strange = np.where(np.isfinite(strange), strange, vectors[0])
         variance, width = strange.var(0, dtype=np.float64), vectors.shape[1]

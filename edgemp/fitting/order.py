@@ -3,9 +3,8 @@
 from dataclasses import replace
 from typing import Any, Literal, get_args
 
-from edgemp.bundle import Bundle
+from edgemp.bundle import Bundle, require_bundle
 from edgemp.errors import EdgempError
-from edgemp.trust.moments import require_bundle
 
 Step = Literal["quantize", "refine", "guard", "calibrate"]
 STEPS: tuple[Step, ...] = get_args(Step)

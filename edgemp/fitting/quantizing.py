@@ -10,11 +10,14 @@ from edgemp.bundle import Bundle
 from edgemp.errors import EdgempError
 from edgemp.fitting.order import ready_for
 from edgemp.fitting.rounding import Precision, column_sizes, rounded
-from edgemp.graph.layers import Activation, Dense, Dropout, LayerNorm, Node, RoundedDense, Scale
+from edgemp.graph.layers import Activation, Dense, Dropout, LayerNorm, Node, Operation, RoundedDense, Scale
 from edgemp.graph.network import Network
+from edgemp.graph.operations import LIMITED
+from edgemp.graph.structure import downstream
 from edgemp.reference.sampling import every_value
-from edgemp.support.arrays import Float64, as_float32, as_rows
+from edgemp.support.arrays import Float64, as_float32
 from edgemp.support.progress import Progress, no_progress
+from edgemp.trust.moments import input_rows
 
 MOST_ROWS = 2_048
 WORST_ERROR = 0.05
@@ -32,7 +35,7 @@ def quantized(bundle: Bundle, inputs: Any, to: Any, progress: Progress) -> Bundl
         raise EdgempError(f"Weights can be quantised to {' or '.join(get_args(Precision))}, not to {to!r}.")
     if bundle.network.precision != "float32":
         raise EdgempError(f"The bundle's weights are {bundle.network.precision} already. Start from the float32 one.")
-    rows = bundle.test_inputs if inputs is None else as_rows(inputs, bundle.inputs, "inputs")
+    rows = bundle.test_inputs if inputs is None else input_rows(bundle, inputs)
     rows = rows[np.random.default_rng(0).permutation(len(rows))[:MOST_ROWS]]
     return replace(bundle, network=_rounded(_balanced(bundle.network, rows), rows, to, progress))
 
@@ -55,7 +58,7 @@ def _balanced(network: Network, rows: Any) -> Network:
         return None
 
     def balance(old: Node, node: Node) -> Node:
-        if isinstance(node, Dense) and not _is_wiring(node):
+        if isinstance(node, Dense) and not _is_delicate(network, old):
             weight = node.weight.astype(np.float64)
             sizes = column_sizes(weight)
             centre = values[old.source].mean(0) * (old.source in raw)
@@ -72,10 +75,13 @@ def _balanced(network: Network, rows: Any) -> Network:
     return network.rewritten(balance)
 
 
-def _is_wiring(layer: Dense) -> bool:
-    """It only picks, sums or averages. Float16 holds it exactly, and leaves its operands, such as angles, unrounded."""
-    sizes = np.abs(layer.weight)
-    return bool(((sizes == 0) | (sizes == sizes.max(1, keepdims=True))).all())
+def _is_delicate(network: Network, layer: Node) -> bool:
+    """Whether it only picks or sums, as of angles, or must stay positive for a root. Float16 alone keeps that."""
+    weight, bias = layer.arrays["weight"], layer.arrays["bias"]
+    if ((weight == 0) | (np.abs(weight) == np.abs(weight).max(1, keepdims=True))).all():
+        return True
+    later = (node.kind for node in downstream(network, [layer]) if isinstance(node, Operation))
+    return bool(weight.min() >= 0 and bias.min() >= 0 and not LIMITED.isdisjoint(later))
 
 
 def _scale(source: Node, scale: Float64, shift: Float64, name: str = "") -> Scale:
@@ -92,10 +98,11 @@ def _rounded(network: Network, rows: Any, precision: Precision, progress: Progre
         x, weight = values[old.source], old.weight.astype(np.float64)
         centre, rate = x.mean(0), old.source.rate if isinstance(old.source, Dropout) else 0
         noise = rate / (1 - rate) * np.square(x).mean(0)
-        levels, steps = rounded(weight, x - centre, noise, "float16" if _is_wiring(old) else precision)
+        is_delicate = _is_delicate(network, old)
+        levels, steps = rounded(weight, x - centre, noise, "float16" if is_delicate else precision)
         error = weight - steps[:, None] * levels
         _check_survival(old, error, x - centre, noise)
-        bias = as_float32(old.bias + error @ centre, "bias")
+        bias = old.bias if is_delicate else as_float32(old.bias + error @ centre, "bias")
         return RoundedDense(
             name=old.name, sources=node.sources, levels=levels, steps=as_float32(steps, "steps"), bias=bias
         )

@@ -19,11 +19,10 @@ from edgemp.graph.layers import Activation, Dense, Slice, Softmax
 from edgemp.graph.network import Network
 from edgemp.graph.stages import staged
 from edgemp.methods import SINGLE_SHOTS, Method
-from edgemp.support.arrays import Float32, Table, as_rows
+from edgemp.support.arrays import Float32, Table
 from edgemp.support.progress import Progress, no_progress
-from edgemp.tables.columns import by_name
 from edgemp.trust.judging import as_judged
-from edgemp.trust.moments import Predictions
+from edgemp.trust.moments import Predictions, input_rows
 from edgemp.trust.monte_carlo import MonteCarlo
 
 _FEWEST_ROWS, _MOST_ROWS, _MOST_HELD_OUT = 20, 10_000, 128
@@ -58,7 +57,7 @@ class Refiner:
             )
         self._most_examples = most_examples
         self._random = np.random.default_rng(Method(seed=seed).seed)
-        rows = self._distinct(as_rows(by_name(inputs, bundle.input_names, "inputs"), bundle.inputs, "inputs"))
+        rows = self._distinct(input_rows(bundle, inputs))
         self.held_out, self.rows = np.split(rows, [min(len(rows) // 4, _MOST_HELD_OUT)])
 
     def run(self, progress: Progress = no_progress) -> Bundle:

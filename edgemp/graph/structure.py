@@ -65,7 +65,12 @@ def split_softmax(network: Network) -> tuple[Network, list[SoftmaxHead]]:
     """The network that gives logits in place of probabilities, and where they are."""
     ends = [(part.source if isinstance(part, Slice) else part, start, part.width) for part, start in network.heads]
     heads = [SoftmaxHead(start, width, end.log) for end, start, width in ends if isinstance(end, Softmax)]
-    return network.rewritten(lambda _, node: node.source if isinstance(node, Softmax) else node), heads
+    return network.rewritten(lambda _, node: passed_on(node.source) if isinstance(node, Softmax) else node), heads
+
+
+def passed_on(node: Node) -> Node:
+    """Stands in for a last layer that is taken off, since a norm is staged differently once it is the output."""
+    return Scale(sources=(node,), scale=np.ones(node.width, np.float32), shift=np.zeros(node.width, np.float32))
 
 
 def bends(node: Node) -> bool:

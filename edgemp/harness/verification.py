@@ -17,7 +17,8 @@ from edgemp.methods import METHODS, Method
 from edgemp.reference.guard import strange_rows
 from edgemp.reference.movement import Movement, output_movement
 from edgemp.status import Status
-from edgemp.support.arrays import Float32, as_rows
+from edgemp.support.arrays import Float32
+from edgemp.trust.moments import input_rows
 
 LINEARIZED_ROWS = 4
 MOST_COVARIANCE_INPUTS = 128
@@ -74,7 +75,7 @@ def verify(
     bundle: Bundle, target: str = NUMBA, methods: Sequence[str] | None = None, inputs: Any = None
 ) -> Verification:
     """Check `methods`, or all that the target has, on `inputs`, or on the bundle's test inputs."""
-    rows = bundle.test_inputs if inputs is None else as_rows(inputs, bundle.inputs, "inputs")
+    rows = bundle.test_inputs if inputs is None else input_rows(bundle, inputs)
     if inputs is None and bundle.guard:
         rows = np.vstack([rows, strange_rows(rows)])
     small = bundle.inputs <= MOST_COVARIANCE_INPUTS

@@ -12,7 +12,6 @@ from edgemp.graph.formulas import fused
 from edgemp.graph.layers import Dense, Dropout, Node, Scale
 from edgemp.graph.network import Network
 from edgemp.importers.softmaxes import with_softmaxes
-from edgemp.reference import sampling
 from edgemp.support.arrays import Float64
 
 _SIDES = ("before", "after")
@@ -98,13 +97,6 @@ def no_dropout(network: Network) -> EdgempError:
         "  - Go on with sensor noise alone: --allow-deterministic (allow_deterministic=True), and --input-variance"
         " here or with each call."
     )
-
-
-def outputs_without_dropout(network: Network) -> list[int]:
-    """Mark each dropout's result as NaN, and see which outputs that does not reach."""
-    with np.errstate(all="ignore"):
-        outputs = sampling.run(network, np.zeros((1, network.input.width)), lambda _, values: values * np.nan)
-    return [int(index) for index in np.flatnonzero(~np.isnan(outputs[0]))]
 
 
 def _checked(rates: Mapping[str, float] | None) -> dict[str, float]:

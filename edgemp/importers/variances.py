@@ -23,13 +23,13 @@ def check_variances(bundle: Bundle, allow_deterministic: bool) -> None:
         means = [sampling.plain(member, bundle.test_inputs) for member in network.members]
         _warn(
             bundle,
-            (output for output in sites.outputs_without_dropout(network) if not np.ptp(means, 0)[:, output].any()),
+            (output for output in _outputs_without_dropout(bundle) if not np.ptp(means, 0)[:, output].any()),
             "The members agree on these outputs, and no dropout lies upstream, so their variance is exactly zero: {}.",
         )
     elif network.every(Dropout):
         _warn(
             bundle,
-            sites.outputs_without_dropout(network),
+            _outputs_without_dropout(bundle),
             "No dropout lies upstream of these outputs, so without sensor noise their variance is exactly zero: {}.",
         )
     elif not allow_deterministic:
@@ -54,6 +54,13 @@ def check_variances(bundle: Bundle, allow_deterministic: bool) -> None:
 def _warn(bundle: Bundle, outputs: Iterable[int], message: str) -> None:
     if labels := [bundle.output_names[index] if bundle.output_names else str(index) for index in outputs]:
         warnings.warn(message.format(", ".join(labels)), stacklevel=4)
+
+
+def _outputs_without_dropout(bundle: Bundle) -> list[int]:
+    """Mark each dropout's result as NaN, and see which outputs that does not reach."""
+    with np.errstate(all="ignore"):
+        outputs = sampling.run(bundle.network, bundle.test_inputs, lambda _, values: values * np.nan)
+    return [int(index) for index in np.flatnonzero(~np.isnan(outputs).any(0))]
 
 
 def _typical_stds(bundle: Bundle) -> Float64:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from edgemp.bundle import Bundle
+from edgemp.bundle import Bundle, require_bundle
 from edgemp.compiler.instruction_sets import host_instruction_set
 from edgemp.compiler.numba.kernels import Kernels
 from edgemp.compiler.numba.teamwork import SharedBatch
@@ -18,13 +18,12 @@ from edgemp.predictor.monitor import Monitor
 from edgemp.predictor.sensor_noise import checked_noise
 from edgemp.predictor.team import Team
 from edgemp.reference.masks import warn_of_idle_dropout
-from edgemp.status import Status
+from edgemp.status import UNUSABLE, Status
 from edgemp.support.arrays import Float32, as_float32
 from edgemp.tables.columns import by_name
 
 Statuses = NDArray[np.int32]
 
-_UNUSABLE = int(Status.NOT_FINITE | Status.NO_UNCERTAINTY)
 _MAX_THREADS = 256
 _WORTH_A_THREAD = 2_000_000  # multiply-adds that take about as long as waking one
 _STRETCH = 200_000_000  # multiply-adds that keep a thread busy for some hundredths of a second
@@ -39,8 +38,7 @@ def compile(
     `method` is "skew" (the default), "adjoint", "diagonal", "mc" or "plain". `samples` and `seed` are for "mc", and
     `threads` is how many share a batch.
     """
-    if not isinstance(bundle, Bundle):
-        raise EdgempError(f"compile needs a bundle from edgemp.freeze or edgemp.load, not {type(bundle).__name__}.")
+    require_bundle(bundle)
     if not isinstance(threads, Integral) or not 1 <= threads <= _MAX_THREADS:
         raise EdgempError(f"threads must be a whole number from 1 to {_MAX_THREADS}, not {threads!r}.")
     chosen = Method(DEFAULT_METHOD if method is None else method, samples, seed)
@@ -215,9 +213,9 @@ def _cut(arrays: Sequence[Any], start: int, count: int) -> list[Any]:
 
 
 def _require_usable(x: Float32, statuses: Statuses) -> None:
-    if not np.count_nonzero(statuses) or not (statuses & _UNUSABLE).any():
+    if not np.count_nonzero(statuses) or not (statuses & UNUSABLE).any():
         return
-    row = np.flatnonzero(statuses & _UNUSABLE)[0]
+    row = np.flatnonzero(statuses & UNUSABLE)[0]
     if statuses[row] & Status.NO_UNCERTAINTY:
         raise EdgempError(
             f"The prediction for row {row} has no uncertainty: the model has no dropout, and there is no sensor noise."

@@ -7,18 +7,17 @@ from numbers import Integral
 
 from numpy.typing import ArrayLike
 
-from edgemp.bundle import Bundle
+from edgemp.bundle import Bundle, require_bundle
 from edgemp.bundle.calibration import DEFAULT_COVERAGE
 from edgemp.errors import EdgempError
 from edgemp.methods import DEFAULT_METHOD, MAX_SAMPLES, METHODS, Method
 from edgemp.predictor import Predictor
-from edgemp.support.arrays import as_rows, as_variances
+from edgemp.support.arrays import as_variances
 from edgemp.support.progress import Progress, no_progress
-from edgemp.tables.columns import by_name
 from edgemp.trust import findings
 from edgemp.trust.agreement import MethodScore, Tolerance, recommend
 from edgemp.trust.coverage import Residuals
-from edgemp.trust.moments import Predictions, Rows, require_bundle
+from edgemp.trust.moments import Predictions, Rows, input_rows
 from edgemp.trust.monte_carlo import MonteCarlo, affordable_rows
 from edgemp.trust.outputs import Outputs
 from edgemp.trust.results import AuditReport, Evidence
@@ -58,7 +57,7 @@ class Auditor:
         seed: int,
     ) -> None:
         require_bundle(bundle)
-        rows = as_rows(by_name(inputs, bundle.input_names, "inputs"), bundle.inputs, "inputs")
+        rows = input_rows(bundle, inputs)
         noise = None if input_variance is None else as_variances(input_variance, "input_variance", rows.shape)
         self.rows = Rows(rows, noise)
         self.bundle = bundle

@@ -39,6 +39,7 @@ def _without_offsets(network: Network, noisy: set[Node]) -> Network:
         if isinstance(node, Dense):
             return replace(node, bias=np.zeros_like(node.bias))
         varying = [new for new, source in zip(node.sources, old.sources, strict=True) if source in noisy]
-        return varying[0] if isinstance(node, Add) and len(varying) == 1 else node  # such as a state plus its change
+        is_offset = isinstance(node, Add) and len(varying) == 1  # such as a state plus its change
+        return structure.passed_on(varying[0]) if is_offset else node
 
     return network.rewritten(centred)

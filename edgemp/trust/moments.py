@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgemp.bundle import Bundle
-from edgemp.errors import EdgempError
 from edgemp.predictor import Predictor
-from edgemp.status import Status
-from edgemp.support.arrays import Float32, Float64
+from edgemp.status import UNUSABLE
+from edgemp.support.arrays import Float32, Float64, as_rows
+from edgemp.tables.columns import by_name
 
 RowNumbers = NDArray[np.integer[Any]]
 
@@ -56,7 +56,7 @@ class Rows:
     def usable_by(self, predictor: Predictor) -> "Rows":
         """Without the rows that overflow, or that have no noise."""
         statuses = predictor.status(self.inputs, input_variance=self.input_variance)
-        return self.take(np.flatnonzero(statuses & (Status.NOT_FINITE | Status.NO_UNCERTAINTY) == 0))
+        return self.take(np.flatnonzero(statuses & UNUSABLE == 0))
 
     def through(self, predictor: Predictor) -> Predictions:
         mean, variance = predictor(self.inputs, input_variance=self.input_variance)
@@ -69,6 +69,6 @@ def resolution(values: Float64) -> Float64:
     return np.maximum(rounding, _SMALLEST_STD)
 
 
-def require_bundle(bundle: object) -> None:
-    if not isinstance(bundle, Bundle):
-        raise EdgempError(f"A bundle is needed, not a {type(bundle).__name__}. Get one from `freeze` or `load`.")
+def input_rows(bundle: Bundle, inputs: Any) -> Float32:
+    """A user's rows, with a data frame's columns in the bundle's order."""
+    return as_rows(by_name(inputs, bundle.input_names, "inputs"), bundle.inputs, "inputs")

@@ -9,8 +9,19 @@ import pytest
 import edgemp
 from edgemp import reference
 from edgemp.compiler import instruction_sets
+from edgemp.graph.layers import Softmax
 from edgemp.methods import METHODS, Method
-from tests.networks import calibrated, ensemble, every_formula, every_layer, guarded, mlp, random_graph, refined
+from tests.networks import (
+    bundle_of,
+    calibrated,
+    ensemble,
+    every_formula,
+    every_layer,
+    guarded,
+    mlp,
+    random_graph,
+    refined,
+)
 
 PORTABLE_SETS = ["scalar", "helium", "neon", "vector128"]
 
@@ -71,6 +82,12 @@ def test_an_ensemble_of_unlike_members(method, instruction_set, build_header):
     bundle = ensemble(mlp((5, 9, 3)), mlp((5, 7, 3), rate=0, seed=1), mlp((5, 9, 3), seed=2))
     bundle = calibrated(guarded(refined(bundle)))
     assert_all_agree(bundle, Method(method), build_header(bundle, Method(method), instruction_set))
+
+
+def test_wide_classifiers_of_unlike_widths_make_an_ensemble():
+    bundle = ensemble(*(bundle_of(Softmax(sources=(mlp((3, width, 70)).network.output,))) for width in (4, 6)))
+    x = bundle.test_inputs
+    assert_moments_agree(reference.expected(bundle, x, Method()), *edgemp.compile(bundle)(x))
 
 
 @pytest.mark.parametrize("build", [every_layer, every_formula])

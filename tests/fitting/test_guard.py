@@ -8,9 +8,11 @@ import edgemp
 from edgemp import EdgempError, Status, reference
 from edgemp.fitting.calibrating import split_rows
 from edgemp.fitting.distances import Shape, fit_distance
+from edgemp.graph.layers import Input
 from edgemp.methods import Method
 from edgemp.reference.guard import distance
-from tests.networks import mlp
+from edgemp.trust.familiarity import distances, hidden_vectors
+from tests.networks import Layers, activation, bundle_of, mlp, op
 from tests.trust import bundles
 
 
@@ -136,3 +138,13 @@ def test_a_quantised_bundle_gets_small_tables_that_see_as_much(precision):
     assert bundle.guard.inputs.projection.dtype == bundle.guard.hidden.projection.dtype == precision
     familiar, strange = (reference.expected(bundle, ring(200, 1, radius), Method("plain")) for radius in (1, 0.2))
     assert np.mean(familiar.status != 0) <= 0.01 and np.mean(strange.status == Status.UNFAMILIAR) > 0.95
+
+
+def test_strangers_outside_a_roots_domain_do_not_blind_the_hidden_distance():
+    layers, rng = Layers(), np.random.default_rng(0)
+    x = np.abs(rng.uniform(0.05, 1, (2000, 1)) + 0.03 * rng.normal(size=(2000, 4)))
+    bundle = bundle_of(layers.dense(activation(layers.dense(op("sqrt", Input(size=4)), 24)), 2), inputs=x[:8])
+    hidden, odd = edgemp.guard(bundle, x).guard.hidden, np.float32(rng.uniform(0.05, 1, (500, 4)))
+    assert np.mean(distances(hidden, odd, hidden_vectors(bundle)) > hidden.limit) > 0.3
+    with pytest.raises(EdgempError, match=r"inputs\[0\], or is undefined"):
+        edgemp.guard(bundle, np.vstack([-x[:1], x]))

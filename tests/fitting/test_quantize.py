@@ -12,7 +12,7 @@ from edgemp.graph.layers import Dense, Input, RoundedDense
 from edgemp.harness import verify
 from edgemp.methods import Method
 from edgemp.report.devices import verification_json
-from tests.networks import Layers, activation, bundle_of, calibrated, dropout, every_formula, every_layer, mlp
+from tests.networks import Layers, activation, bundle_of, calibrated, dropout, every_formula, every_layer, mlp, op
 
 ROWS = np.random.default_rng(3).normal(size=(400, 12)).astype(np.float32)
 WIDTHS = (12, 40, 40, 3)
@@ -150,3 +150,11 @@ def test_verify_tells_the_source_model_apart_from_the_reference():
     assert found["passed"]
     assert 1e-4 < found["source_distance"]["median"] < found["source_distance"]["max"] < 0.1
     assert "4.0% of itself" in found["tolerances"]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_weighted_sum_of_squares_stays_positive(seed):
+    weight = np.random.default_rng(seed).uniform(0.1, 1, (1, 12))
+    total = Dense(sources=(activation(Input(size=12), "square"),), weight=weight, bias=np.zeros(1))
+    small = edgemp.quantize(bundle_of(op("sqrt", total)), ROWS)
+    assert reference.plain(small.network, np.zeros((1, 12))) == 0

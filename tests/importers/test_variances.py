@@ -36,3 +36,9 @@ def test_a_tanh_and_a_small_scale_get_no_warning():
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         edgemp.freeze(Model(lambda m, x: m.mlp(x).tanh()), ROWS, output_scaler=(0, np.float32(1e-12)))
+
+
+def test_an_output_without_dropout_is_named_though_the_model_is_undefined_at_zero():
+    model = Model(lambda m, x: (m.mlp(x.log()), x.log().sum(1, keepdim=True)))
+    with pytest.warns(UserWarning, match="exactly zero: 3"):
+        edgemp.freeze(model, np.abs(ROWS) + 0.1)

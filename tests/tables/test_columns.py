@@ -37,3 +37,8 @@ def test_calibration_and_audit_follow_the_names():
     assert edgemp.calibrate(BUNDLE, LOG, LOG).sha256 == edgemp.calibrate(BUNDLE, INPUTS, TRUTH).sha256
     named, ordered = (edgemp.audit(BUNDLE, *data, masks=bundles.QUICK_MASKS) for data in ((LOG, LOG), (INPUTS, TRUTH)))
     assert named.accuracy == ordered.accuracy
+
+
+@pytest.mark.parametrize("step", [edgemp.quantize, edgemp.guard])
+def test_the_other_steps_follow_the_names(step):
+    assert step(BUNDLE, LOG).sha256 == step(BUNDLE, INPUTS).sha256

@@ -44,7 +44,7 @@ class Probe:
         self._kernel = jit(_each_row, (vector, vector, table, table), {"ENTRY": code}, nogil=True)
 
     def __call__(self, *tables: Float32, progress: Callable[[float], None] = lambda _: None) -> Float32:
-        """From a table for each input, one table of the plan's vectors side by side. Overflows stay in it."""
+        """From a table for each input, one table of the plan's vectors side by side. A row may be non-finite."""
         given = np.ascontiguousarray(np.hstack(tables), np.float32)
         found, step = np.empty((len(given), self._width), np.float32), 1 + len(given) // _PARTS
 
@@ -67,4 +67,5 @@ ENTRY: Any = None
 
 def _each_row(weights: Float32, workspace: Float32, given: Float32, found: Float32) -> None:
     for row in range(len(given)):
-        ENTRY((weights, workspace, given[row], found[row]))
+        if ENTRY((weights, workspace, given[row], found[row])):  # outside its domain, a rule gives finite nonsense
+            found[row] = np.nan

@@ -40,7 +40,7 @@ def through_tail(builder: PlanBuilder, tail: Network, request: Request, trunk: E
 
 def _points(builder: PlanBuilder, trunk: Estimate) -> Place:
     width, stride = trunk.mean.width, trunk.mean.stride
-    normals = builder.constant("normal_points", draws.normal_points(width))
+    normals = builder.constant("normal_points", draws.normal_points(width), layout=width)
     points, factor = builder.buffer("points", width, normals.rows), builder.zeros("factor", width, width)
     builder.call(sampling.cholesky, width, stride, trunk.spread.values, factor)
     builder.call(sampling.scatter_correlated, points.rows, width, stride, trunk.mean, factor, normals, points)
