@@ -40,13 +40,13 @@ def test_the_format_spells_out_every_layer_activation_and_field():
         assert {field.name for field in fields(kind) if field.init} - {"sources"} == set(record.keys), kind
 
 
-@pytest.mark.parametrize("version", [1])
+@pytest.mark.parametrize("version", range(1, format.NEWEST_VERSION + 1))
 def test_each_version_has_a_fixture_with_all_that_it_brought(version):
     manifests = [forgery.parts(path)[0] for path in FIXTURES.glob(f"v{version}-*.emp")]
     records = [*(record for _, record in format.LAYERS.values()), *format.PARTS.values(), format.BUNDLE]
     words = {name for record in records for name, key in record.keys.items() if max(key.since, record.since) == version}
     words |= {operation for operation, (_, record) in format.LAYERS.items() if record.since == version}
-    words |= {kind for kind, since in format.ACTIVATIONS.items() if since == version}
+    words |= {kind for kind, since in (format.ACTIVATIONS | format.OPERATIONS).items() if since == version}
     assert {manifest["version"] for manifest in manifests} == {version}
     assert words <= set(re.findall(r'"(\w+)"(?!: null)', json.dumps(manifests)))
 
