@@ -53,6 +53,11 @@ def check_main_job(programs, folder):
     host, emulated = (json.loads((folder / name).read_text()) for name in ("host.json", "emulated.json"))
     assert (host["passed"], emulated["passed"], emulated["emulated"]) == (True, True, True)
 
+    write_policy(folder)
+    printed = run_shell(f"sh '{ROOT}/examples/policy_to_chip/run.sh' policy.onnx x.npy", folder, programs)
+    assert "Yes: plain in float32" in printed
+    assert b"control_step" in (folder / "chip" / "control_step.o").read_bytes()
+
 
 def test_the_wheel_runs_the_demo_and_the_main_job(programs, tmp_path):
     printed = run_shell("edgemp demo", tmp_path, programs)
@@ -60,13 +65,6 @@ def test_the_wheel_runs_the_demo_and_the_main_job(programs, tmp_path):
     assert "PASSED: the C header" in printed
     assert (tmp_path / "edgemp-demo" / "uncertainty.png").is_file()
     check_main_job(programs, tmp_path)
-
-
-def test_the_wheel_takes_a_policy_to_a_chip(programs, tmp_path):
-    write_policy(tmp_path)
-    printed = run_shell(f"sh '{ROOT}/examples/policy_to_chip/run.sh' policy.onnx x.npy", tmp_path, programs)
-    assert "Yes: plain in float32" in printed
-    assert b"control_step" in (tmp_path / "chip" / "control_step.o").read_bytes()
 
 
 @pytest.mark.skipif(not (ROOT / ".git").exists(), reason="this is not a git checkout")

@@ -12,6 +12,7 @@ import numpy as np
 
 from edgemp.errors import EdgempError
 from edgemp.support.files import PathLike, checked_path
+from edgemp.support.text import printable
 
 FORMAT = "edgemp"
 MAX_UNPACKED_BYTES = 128 * 2**20
@@ -77,7 +78,7 @@ def read(path: PathLike, newest_version: int) -> Document:
 
 def quoted(fault: Exception) -> str:
     """A fault's text may repeat the file's, so it is cut short and kept clear of control characters."""
-    return "".join(filter(str.isprintable, str(fault)[:_MAX_QUOTED_LENGTH]))
+    return printable(str(fault)[:_MAX_QUOTED_LENGTH])
 
 
 class _CappedFile(io.FileIO):

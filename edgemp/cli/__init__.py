@@ -6,7 +6,7 @@ import warnings
 
 import typer
 
-from edgemp.cli import demo, deploy, devices, models, predict, quantize, trust
+from edgemp.cli import audit, demo, deploy, devices, models, predict, steps
 from edgemp.cli.console import BAD_INPUT, messages
 from edgemp.errors import EdgempError
 
@@ -25,11 +25,11 @@ app.command()(devices.emit)
 app.command()(devices.verify)
 app.command()(devices.bench)
 app.command()(devices.targets)
-app.command()(trust.audit)
-app.command()(quantize.quantize)
-app.command()(trust.refine)
-app.command()(trust.guard)
-app.command()(trust.calibrate)
+app.command()(audit.audit)
+app.command()(steps.quantize)
+app.command()(steps.refine)
+app.command()(steps.guard)
+app.command()(steps.calibrate)
 
 
 def main() -> None:

@@ -130,16 +130,16 @@ def _compare(frozen: Bundle, refined: Bundle) -> list["Result"]:
 
 
 def _plot(bundle: Bundle, compared: list["Result"], path: Path) -> None:
-    from edgemp.report.demo import Sweep, save_plot
+    from edgemp.report.demo import Curves, save_plot
 
     rows = pendulum.angle_sweep()
     with messages.status("Plotting"):
-        sweep = Sweep(
+        curves = Curves(
             angles=rows[:, 0],
             truth=pendulum.acceleration(rows),
             trained_up_to=pendulum.LOGGED_LIMITS[0],
             single_shot=edgemp.compile(bundle)(rows),
             sampled={count: edgemp.compile(bundle, "mc", samples=count)(rows) for count in (DEFAULT_SAMPLES, _MASKS)},
         )
-        save_plot(sweep, compared, path)
+        save_plot(curves, compared, path)
     results.print(f"Wrote {path}: the single shot's band beside Monte Carlo's, and error against latency")

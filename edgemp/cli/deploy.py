@@ -8,12 +8,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from edgemp.bundle import load
-from edgemp.cli.console import CHECK_FAILED, messages, print_json, results
-from edgemp.cli.devices import AsJson
-from edgemp.cli.flags import check_not_overwritten
+from edgemp.cli.console import CHECK_FAILED, messages, print_json, progress_bar, results
+from edgemp.cli.flags import AsJson, check_not_overwritten, read_truth
 from edgemp.cli.models import MODELS, files_named, frozen, with_freeze_flags
-from edgemp.cli.steps import progress_bar
-from edgemp.cli.trust import read_truth
 from edgemp.errors import EdgempError
 from edgemp.support.files import write_atomically
 from edgemp.tables import Pairing, read_table

@@ -9,6 +9,7 @@ import typer
 
 from edgemp.bundle import load
 from edgemp.cli.console import CHECK_FAILED, messages, print_json, results
+from edgemp.cli.flags import AsJson, BundlePath
 from edgemp.errors import EdgempError
 from edgemp.methods import DEFAULT_METHOD, DEFAULT_SAMPLES, METHODS
 
@@ -22,12 +23,10 @@ _EXTERNAL_GENERIC_NOTE = (
     "faster; `edgemp targets` lists them."
 )
 
-BundlePath = Annotated[Path, typer.Argument(metavar="BUNDLE", help="An .emp file.")]
 RunTarget = Annotated[
     str, typer.Option(help="A name from `edgemp targets`, a target's folder, serial:PORT or ssh://USER@HOST.")
 ]
 Samples = Annotated[int, typer.Option(help="How many samples mc draws.")]
-AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
 
 def emit(

@@ -1,14 +1,26 @@
-"""Read and check the values of flags that several commands share."""
+"""The flags that several commands share, and how their values are read and checked."""
 
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
+import typer
 
 from edgemp.errors import EdgempError
 from edgemp.support.arrays import Float32, as_float32
 from edgemp.tables import Pairing, read_table
+
+if TYPE_CHECKING:
+    from edgemp.trust.outputs import Outputs
+
+NUMBERS = "one number, numbers with commas between, or a CSV or .npy file"
+TRUTH = typer.Option(help="The true outputs for those rows, as CSV or .npy.")
+
+BundlePath = Annotated[Path, typer.Argument(metavar="BUNDLE", help="An .emp file.")]
+Inputs = Annotated[Path, typer.Option(help="Input rows, as CSV or .npy.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
 
 def rows_from(text: str, flag: str, names: Sequence[str] | None = None, pairing: Pairing | None = None) -> Float32:
@@ -36,3 +48,13 @@ def check_not_overwritten(out: Path, *sources: Path | str | None) -> None:
         with suppress(OSError, ValueError):  # `out` is new, or the flag holds numbers
             if out.samefile(source):
                 raise EdgempError(f"{out} is also read by this command. Choose another path.")
+
+
+def read_truth(path: Path, outputs: "Outputs", pairing: Pairing) -> Float32:
+    """The columns of variance heads may be there or not."""
+    try:
+        return read_table(path, len(outputs.predicted), outputs.names, pairing)
+    except EdgempError:
+        if not outputs.variance_heads:
+            raise
+        return read_table(path, outputs.bundle.outputs, outputs.bundle.output_names, pairing)

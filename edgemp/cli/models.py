@@ -110,7 +110,7 @@ def freeze(
     **flags: Any,
 ) -> None:
     """Capture a trained model and its dropout in a bundle."""
-    from edgemp.cli.trust import print_short_audit
+    from edgemp.cli.audit import print_short_audit
     from edgemp.report.network import bundle_summary
 
     check_not_overwritten(out, *files_named(model, inputs, *flags.values()))

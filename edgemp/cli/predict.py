@@ -12,12 +12,12 @@ from rich.progress import Progress
 
 from edgemp.bundle import Bundle, load
 from edgemp.cli.console import messages
-from edgemp.cli.devices import BundlePath
-from edgemp.cli.flags import check_not_overwritten, rows_from, variance_from
+from edgemp.cli.flags import BundlePath, check_not_overwritten, rows_from, variance_from
 from edgemp.errors import EdgempError
 from edgemp.methods import DEFAULT_METHOD, DEFAULT_SAMPLES, METHODS
 from edgemp.status import UNUSABLE, Status
 from edgemp.support.arrays import Float32
+from edgemp.support.text import printable
 from edgemp.tables import Pairing, stream_table, write_table
 
 if TYPE_CHECKING:
@@ -120,7 +120,5 @@ def _require_usable(statuses: "Statuses", rows_before: int) -> None:
 
 def _column_names(bundle: Bundle) -> list[str]:
     """The prefix also keeps a spreadsheet from reading a name as a formula."""
-    outputs = [
-        "".join(filter(str.isprintable, name)) for name in bundle.output_names or map(str, range(bundle.outputs))
-    ]
+    outputs = [printable(name) for name in bundle.output_names or map(str, range(bundle.outputs))]
     return [f"{moment}_{output}" for moment in ("mean", "variance") for output in outputs]

@@ -46,7 +46,7 @@ class Candidate:
     """Otherwise it was over the budget before the later steps, which only add to its cost, so they were not run."""
 
     def __str__(self) -> str:
-        return f"{self.method} in {self.precision}"
+        return label(self.bundle, self.method)
 
     @property
     def precision(self) -> str:
@@ -55,6 +55,10 @@ class Candidate:
     @property
     def fits(self) -> bool:
         return not self.cost.excess
+
+
+def label(bundle: Bundle, method: str) -> str:
+    return f"{method} in {bundle.network.precision}"
 
 
 def best_of(candidates: Sequence[Candidate]) -> Candidate:

@@ -10,7 +10,7 @@ from edgemp.bundle import Bundle
 from edgemp.bundle.calibration import DEFAULT_COVERAGE
 from edgemp.compiler.c.header import GENERIC, Header
 from edgemp.deployment.budget import Budget, Cost
-from edgemp.deployment.candidates import Candidate, Errors, Judge, best_of, judge_for
+from edgemp.deployment.candidates import Candidate, Errors, Judge, best_of, judge_for, label
 from edgemp.emit.headers import instruction_set_of
 from edgemp.emit.targets import Target, find_target
 from edgemp.errors import EdgempError
@@ -23,7 +23,7 @@ from edgemp.harness import remote, serial_port
 from edgemp.harness.benchmark import measure
 from edgemp.harness.building import DoesNotFitError
 from edgemp.harness.desktop import NUMBA
-from edgemp.methods import SINGLE_SHOTS, Method
+from edgemp.methods import DEFAULT_METHOD, SINGLE_SHOTS, Method
 from edgemp.support.arrays import Float32
 from edgemp.support.progress import Progress, no_progress
 from edgemp.trust.auditing import Auditor
@@ -88,10 +88,12 @@ class Search:
         if best and best.fits and best.errors.within_tolerance:
             self._progress(f"Verifying {best} on {self._target}", 0)
             verification = harness.verify(best.bundle, self._target, [best.method])
-        final = best.bundle if best else self._source
-        audit = Auditor(final, self._inputs, self._truth, None, DEFAULT_MASKS, seed=0).run(self._during("Auditing"))
-        candidates = list(self._candidates.values())
-        return Deployment(self._source, self._processor, candidates, self._skipped, best, audit, verification)
+        final, method = (best.bundle, best.method) if best else (self._source, DEFAULT_METHOD)
+        audit = Auditor(final, self._inputs, self._truth, None, DEFAULT_MASKS, 0, method).run(self._during("Auditing"))
+        skipped = {name: reason for name, reason in self._skipped.items() if name not in self._candidates}
+        return Deployment(
+            self._source, self._processor, [*self._candidates.values()], skipped, best, audit, verification
+        )
 
     @cached_property
     def _methods(self) -> tuple[str, ...]:
@@ -121,7 +123,7 @@ class Search:
             if cost.excess:
                 self._add(Candidate(bundle, method, self._errors(bundle, method), cost, is_final=False))
             else:
-                self._skipped[_label(bundle, method)] = f"It cannot be more accurate or quicker than {self._best}."
+                self._skipped[label(bundle, method)] = f"It cannot be more accurate or quicker than {self._best}."
         return None
 
     def _could_win(self, bundle: Bundle, method: str, cost: Cost) -> bool:
@@ -144,7 +146,7 @@ class Search:
         if self._truth is not None:
             final = self._calibrator(final).run(self._during(f"Calibrating in {precision}"))
         for method in self._methods:
-            self._candidates.pop(_label(bundle, method), None)
+            self._candidates.pop(label(bundle, method), None)
             if cost := self._cost(final, method):
                 self._add(Candidate(final, method, self._errors(bundle, method), cost))
 
@@ -152,16 +154,16 @@ class Search:
         self._candidates[str(candidate)] = candidate
 
     def _cost(self, bundle: Bundle, method: str) -> Cost | None:
-        self._progress(f"Measuring {_label(bundle, method)} on {self._target}", 0)
+        self._progress(f"Measuring {label(bundle, method)} on {self._target}", 0)
         try:
             return Cost(measure(bundle, self._target, Method(method), self._budget.deadline), self._budget)
         except DoesNotFitError as error:
-            self._skipped[_label(bundle, method)] = str(error)
+            self._skipped[label(bundle, method)] = str(error)
             return None
 
     def _errors(self, bundle: Bundle, method: str) -> Errors:
         judge = self._judge
-        self._progress(f"Scoring {_label(bundle, method)}", 0)
+        self._progress(f"Scoring {label(bundle, method)}", 0)
         return judge(replace(bundle, calibration=None), method)
 
     def _calibrator(self, bundle: Bundle) -> Calibrator:
@@ -186,7 +188,3 @@ def buildable(target: str) -> Target:
     processor = find_target(target, others=["ssh://HOST"])
     processor.require_programs()
     return processor
-
-
-def _label(bundle: Bundle, method: str) -> str:
-    return f"{method} in {bundle.network.precision}"

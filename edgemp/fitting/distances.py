@@ -10,7 +10,7 @@ import numpy as np
 from edgemp.bundle.guard import Distance
 from edgemp.fitting.limits import distance_limit
 from edgemp.reference.guard import distance
-from edgemp.support.arrays import Float32, Float64, Table
+from edgemp.support.arrays import Float32, Float64, levels_and_steps
 
 _STRETCHES = 5
 _NO_VARIANCE = 1e-60  # its scale would leave no room in float32
@@ -43,7 +43,7 @@ def fit_distance(familiar: Float32, strangers: Float32, variance: Float64, shape
 
     def fitted(points: Float64) -> Distance:
         projection, shift = _thinnest(*_clusters(points, shape.clusters, floor), shape)
-        levels, steps = _stored(projection @ basis.T, shape.precision)
+        levels, steps = levels_and_steps(projection @ basis.T, shape.precision)  # the limit allows for rounding
         return Distance(centre, scale, levels, shift.astype(np.float32), 1, steps)
 
     stretches = np.array_split(np.arange(len(points)), _STRETCHES)
@@ -93,12 +93,3 @@ def _thinnest(means: Float64, covariances: Float64, shape: Shape) -> tuple[Float
     shift = -np.einsum("crw,cw->cr", projection, means)
     repeated = np.arange(shape.clusters) % len(means)
     return projection[repeated], shift[repeated]
-
-
-def _stored(projection: Float64, precision: str) -> tuple[Table, Float32 | None]:
-    """Rounding costs next to nothing, because the limit is fitted to what it leaves."""
-    if precision == "float32":
-        return projection.astype(np.float32), None
-    steps = np.abs(projection).max(-1, initial=_LEAST_VARIANCE) / 127
-    levels = projection / steps[..., None]
-    return (np.rint(levels) if precision == "int8" else levels).astype(precision), steps.astype(np.float32)

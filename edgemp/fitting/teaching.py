@@ -10,7 +10,7 @@ from edgemp.compiler.numba.probe import Probe
 from edgemp.compiler.plan import correction, moments, monte_carlo
 from edgemp.compiler.plan.builder import PlanBuilder
 from edgemp.compiler.plan.members import swept_network
-from edgemp.compiler.plan.request import Request, SensorNoise
+from edgemp.compiler.plan.request import Request, SensorNoise, frozen_noise
 from edgemp.compiler.plan.steps import Place
 from edgemp.errors import EdgempError
 from edgemp.graph.features import Sources
@@ -93,5 +93,5 @@ def _trunk(bundle: Bundle) -> Network:
 
 
 def _noise(builder: PlanBuilder, bundle: Bundle) -> SensorNoise | None:
-    frozen = bundle.input_variance
-    return None if frozen is None else SensorNoise(builder.constant("sensor_variance", frozen))
+    frozen = frozen_noise(builder, bundle.input_variance)
+    return SensorNoise(frozen) if frozen else None

@@ -13,7 +13,7 @@ from edgemp.support.arrays import Float32, Float64
 
 
 def stated_tolerances(bundle: Bundle) -> str:
-    shares = reference.shares_for(bundle.network)
+    shares = reference.tolerances_for(bundle.network)
     rounding = "integer products, typically 1e-3" if bundle.network.precision == "int8" else "float32, typically 2e-5"
     return (
         f"The mean may differ by {shares.mean:.1%} of the std, and the std by {shares.std:.1%} of itself. Both also get"
@@ -74,7 +74,7 @@ def matrix_tolerances(
     covariance = room[:, :, None] * (std + room)[:, None, :] + std[:, :, None] * room[:, None, :]
 
     # Slopes are compared per typical step of each input, so that inputs' units do not matter.
-    step, shares = input_scale(bundle.test_inputs), reference.shares_for(bundle.network)
+    step, shares = input_scale(bundle.test_inputs), reference.tolerances_for(bundle.network)
     steepest = np.abs(_finite(expected.jacobian) * step).max(axis=(0, 2))
     jacobian = (shares.jacobian * steepest + _finite(expected.mean_tolerance))[:, :, None] / step
 

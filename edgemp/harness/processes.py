@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from edgemp.errors import EdgempError
+from edgemp.support.text import printable
 
 _PR_SET_PDEATHSIG = 1
 _QUOTED_LINES = 15
@@ -62,7 +63,7 @@ def run(command: Sequence[str], folder: Path | None, seconds: float) -> tuple[bo
 def excerpt(output: str) -> str:
     """The end of a program's output, fit for a terminal."""
     lines = output.strip().splitlines()[-_QUOTED_LINES:]
-    return "".join("\n    " + "".join(filter(str.isprintable, line[:300])) for line in lines)
+    return "".join("\n    " + printable(line[:300]) for line in lines)
 
 
 @dataclass(frozen=True)

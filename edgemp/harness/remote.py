@@ -16,6 +16,7 @@ from edgemp.harness import processes
 from edgemp.harness.building import BUILD_SECONDS
 from edgemp.harness.device import Firmware, Toolchain
 from edgemp.harness.link import Link
+from edgemp.support.text import printable
 
 SCHEME = "ssh://"
 
@@ -65,7 +66,7 @@ def target_from_macros(address: str, output: str) -> tuple[Target, Toolchain]:
     instruction_set = next(name for name, needed in _INSTRUCTION_SETS.items() if needed <= macros.keys())
     host = find_target("host")
     flags = tuple(flag for flag in host.flags if flag != _NATIVE or "EDGEMP_NATIVE" in macros)
-    version = "".join(filter(str.isprintable, macros.get("__VERSION__", ""))).strip('"')
+    version = printable(macros.get("__VERSION__", "")).strip('"')
     target = replace(host, name=address, instruction_set=instruction_set, flags=flags)
     return target, Toolchain(f"cc {version}", shlex.join(flags), instruction_set)
 

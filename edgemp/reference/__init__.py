@@ -2,6 +2,6 @@
 
 from edgemp.reference.expectation import Expected, expected
 from edgemp.reference.sampling import plain
-from edgemp.reference.tolerance import shares_for
+from edgemp.reference.tolerance import tolerances_for
 
-__all__ = ["Expected", "expected", "plain", "shares_for"]
+__all__ = ["Expected", "expected", "plain", "tolerances_for"]

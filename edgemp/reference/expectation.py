@@ -18,7 +18,7 @@ from edgemp.reference.guard import familiarity
 from edgemp.reference.monte_carlo import cholesky, monte_carlo
 from edgemp.reference.sampling import every_value
 from edgemp.reference.sweeps import Moments, Sweep
-from edgemp.reference.tolerance import rounding_room, shares_for
+from edgemp.reference.tolerance import rounding_room, tolerances_for
 from edgemp.status import Status
 from edgemp.support.arrays import Float64
 
@@ -79,7 +79,7 @@ def _expected(bundle: Bundle, x: Float64, method: Method, noise: Float64) -> Exp
             covariance += seen.hidden_distance[:, None, None] * np.diag(fit.distance_scale)
             std_room += np.outer(seen.room, np.sqrt(fit.distance_scale))
     variance = np.diagonal(covariance, axis1=1, axis2=2)
-    shares = shares_for(network)
+    shares = tolerances_for(network)
     tolerances = room + shares.mean * raw_std, std_room + shares.std * np.sqrt(variance)
     if calibration:
         excess = np.sqrt(variance) - np.sqrt(fit.variance_limit, dtype=np.float64)

@@ -10,7 +10,7 @@ from edgemp.graph import structure
 from edgemp.graph.network import Network
 from edgemp.methods import Traits
 from edgemp.reference.sweeps import Sweep
-from edgemp.reference.tolerance import shares_for
+from edgemp.reference.tolerance import tolerances_for
 from edgemp.support.arrays import Float32, Float64
 
 _OPERAND = 1e-4  # of the largest scaled unit
@@ -32,7 +32,7 @@ def distance(table: Distance, vectors: ArrayLike) -> Float64:
 
 def familiarity(guard: Guard, trunk: Network, traits: Traits, x: Float64, frozen_noise: Float64) -> Familiarity:
     sweep, layer = Sweep(trunk, Traits(), x, frozen_noise, {}), structure.hidden_layer(trunk)
-    z, table, shares = sweep.means[layer], guard.hidden_for(traits), shares_for(trunk)
+    z, table, shares = sweep.means[layer], guard.hidden_for(traits), tolerances_for(trunk)
     errors = shares.nudge * np.abs(z) + shares.mean * np.sqrt(sweep.variances[layer])
     rooms = np.stack([_room(guard.inputs, x, 0 * x), _room(table, z, errors)])
     hidden = distance(table, z)

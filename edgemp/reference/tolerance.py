@@ -14,7 +14,7 @@ from edgemp.reference.sweeps import Sweep, norm_statistics
 from edgemp.support.arrays import Float64
 
 
-class Shares(NamedTuple):
+class Tolerances(NamedTuple):
     mean: float
     """Of the std."""
     std: float
@@ -25,9 +25,9 @@ class Shares(NamedTuple):
     """Of an input's size: so small a change is lost in rounding, and may put a unit on the other side of a kink."""
 
 
-def shares_for(network: Network) -> Shares:
+def tolerances_for(network: Network) -> Tolerances:
     """Integer products round their operands to 16 bits, and some slopes to 7."""
-    return Shares(0.01, 0.04, 0.01, 1e-3) if network.precision == "int8" else Shares(0.002, 0.005, 0.005, 1e-5)
+    return Tolerances(0.01, 0.04, 0.01, 1e-3) if network.precision == "int8" else Tolerances(0.002, 0.005, 0.005, 1e-5)
 
 
 _OPERAND = 1e-4  # of the largest operand of an integer product

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from edgemp.methods import DEFAULT_METHOD, DEFAULT_SAMPLES, METHODS
+from edgemp.methods import DEFAULT_SAMPLES, METHODS
 from edgemp.reference.monitor import levels
 from edgemp.support.arrays import Float64
 from edgemp.trust.coverage import gaussian_factor
@@ -80,7 +80,7 @@ def distances_along_the_rows(evidence: Evidence) -> list[Chart]:
 
 
 def monitor_along_the_rows(evidence: Evidence) -> list[Chart]:
-    limit, residuals = evidence.outputs.bundle.monitor_limit(DEFAULT_METHOD), evidence.residuals
+    limit, residuals = evidence.monitor_limit, evidence.residuals
     if limit is None or residuals is None:
         return []
     return [_along_the_rows("The monitor", "Level", levels(residuals.errors, residuals.predicted.variance), limit)]

@@ -13,7 +13,7 @@ from rich.text import Text
 from edgemp.harness.device import NANOSECONDS
 from edgemp.harness.timing import Timing
 from edgemp.methods import DEFAULT_SAMPLES, METHODS
-from edgemp.report.devices import duration, figures_table
+from edgemp.report.tables import duration, figures_table
 from edgemp.support.arrays import Float32, Float64
 from edgemp.support.files import replacing
 
@@ -25,7 +25,7 @@ _MC_COLOUR = "#d9730d"
 
 
 @dataclass(frozen=True)
-class Sweep:
+class Curves:
     """What each estimator makes of the pendulum's acceleration, angle by angle."""
 
     angles: Float64
@@ -68,33 +68,33 @@ def summary(results: Sequence[Result], masks: int) -> RenderableType:
     return Group(table, Text(legend, "dim"))
 
 
-def save_plot(sweep: Sweep, results: Sequence[Result], path: Path) -> None:
+def save_plot(curves: Curves, results: Sequence[Result], path: Path) -> None:
     figure = Figure(figsize=(10, 7), layout="constrained")
     figure.suptitle("A learned model of a pendulum: one pass beside Monte Carlo dropout")
     panels = figure.subplot_mosaic([["single shot", "mc"], ["std", "cost"]])
-    few, many = min(sweep.sampled), max(sweep.sampled)
+    few, many = min(curves.sampled), max(curves.sampled)
 
     panels["mc"].sharey(panels["single shot"])
-    _draw_band(panels["single shot"], sweep, sweep.single_shot, "Single shot: 1 pass", _SINGLE_SHOT_COLOUR)
-    _draw_band(panels["mc"], sweep, sweep.sampled[many], f"Monte Carlo: {many:,} passes", _MC_COLOUR)
+    _draw_band(panels["single shot"], curves, curves.single_shot, "Single shot: 1 pass", _SINGLE_SHOT_COLOUR)
+    _draw_band(panels["mc"], curves, curves.sampled[many], f"Monte Carlo: {many:,} passes", _MC_COLOUR)
     panels["single shot"].set_ylabel("Acceleration (rad/s²)")
 
     stds = panels["std"]
-    stds.plot(sweep.angles, _std(sweep.sampled[few]), color="0.5", linewidth=1, label=f"Monte Carlo, {few} passes")
+    stds.plot(curves.angles, _std(curves.sampled[few]), color="0.5", linewidth=1, label=f"Monte Carlo, {few} passes")
     stds.plot(
-        sweep.angles,
-        _std(sweep.sampled[many]),
+        curves.angles,
+        _std(curves.sampled[many]),
         color=_MC_COLOUR,
         linewidth=4,
         alpha=0.5,
         label=f"Monte Carlo, {many:,} passes",
     )
-    stds.plot(sweep.angles, _std(sweep.single_shot), color=_SINGLE_SHOT_COLOUR, label="Single shot")
+    stds.plot(curves.angles, _std(curves.single_shot), color=_SINGLE_SHOT_COLOUR, label="Single shot")
     stds.set(ylabel="Std (rad/s²)", ylim=(0, None))
 
     _draw_costs(panels.pop("cost"), [result for result in results if METHODS[result.method].uncertain])
     for axes in panels.values():
-        _finish(axes, sweep)
+        _finish(axes, curves)
     with replacing(path) as scratch:
         figure.savefig(scratch, dpi=110, metadata={"Software": None})
 
@@ -103,11 +103,11 @@ def _std(prediction: Prediction) -> Float32:
     return np.sqrt(prediction[1][:, 0])
 
 
-def _draw_band(axes: Axes, sweep: Sweep, prediction: Prediction, title: str, colour: str) -> None:
+def _draw_band(axes: Axes, curves: Curves, prediction: Prediction, title: str, colour: str) -> None:
     mean, margin = prediction[0][:, 0], 2 * _std(prediction)
-    axes.fill_between(sweep.angles, mean - margin, mean + margin, color=colour, alpha=0.25, linewidth=0)
-    axes.plot(sweep.angles, mean, color=colour, label="Mean ± 2 std")
-    axes.plot(sweep.angles, sweep.truth, color="black", linewidth=1, linestyle="--", label="The true pendulum")
+    axes.fill_between(curves.angles, mean - margin, mean + margin, color=colour, alpha=0.25, linewidth=0)
+    axes.plot(curves.angles, mean, color=colour, label="Mean ± 2 std")
+    axes.plot(curves.angles, curves.truth, color="black", linewidth=1, linestyle="--", label="The true pendulum")
     axes.set_title(title)
 
 
@@ -124,10 +124,10 @@ def _draw_costs(axes: Axes, results: Sequence[Result]) -> None:
     axes.spines[["top", "right"]].set_visible(False)
 
 
-def _finish(axes: Axes, sweep: Sweep) -> None:
-    first, last = sweep.angles[[0, -1]]
-    axes.axvspan(first, -sweep.trained_up_to, color="0.93", zorder=0, label="No training data")
-    axes.axvspan(sweep.trained_up_to, last, color="0.93", zorder=0)
+def _finish(axes: Axes, curves: Curves) -> None:
+    first, last = curves.angles[[0, -1]]
+    axes.axvspan(first, -curves.trained_up_to, color="0.93", zorder=0, label="No training data")
+    axes.axvspan(curves.trained_up_to, last, color="0.93", zorder=0)
     axes.set(xlabel="Angle (rad)", xlim=(first, last))
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False, fontsize="small")

@@ -12,8 +12,8 @@ from edgemp.deployment.candidates import Candidate
 from edgemp.fitting.order import STEPS, steps_left
 from edgemp.harness.device import INSTRUCTIONS, NANOSECONDS
 from edgemp.methods import DEFAULT_METHOD
-from edgemp.report import trust
-from edgemp.report.devices import duration, verification_json
+from edgemp.report.devices import verification_json
+from edgemp.report.tables import Cells, as_table, duration
 from edgemp.trust.findings import NO_UNCERTAINTY, Finding
 
 _TITLES: dict[Resource, str] = {"deadline": "Time", "flash": "Flash", "ram": "RAM"}
@@ -74,11 +74,15 @@ def notes(result: Deployment) -> Iterator[str]:
     elif best.bundle.calibration is None:
         yield "The variance is the model's own. Give --truth to calibrate it to real errors."
     if best.cost.predict_only and result.passed:
-        yield "To fit the RAM, the header defines PREDICT_ONLY, so it has no linearize."
-    if (left := steps_left(result.source)) != STEPS:
+        yield "To fit the RAM, the header defines PREDICT_ONLY, so it has no linearize. With emit, define it yourself."
+    if result.source.calibration and best.bundle.calibration is not result.source.calibration:
+        yield "The bundle was calibrated again, and its earlier steps stay as they are."
+    elif (left := steps_left(result.source)) != STEPS:
         last = STEPS[-1 - len(left)]
         yield f"The bundle has been through {last}, so that and the steps before it stay as they are."
-    if "refine" in result.skipped:
+    if result.audit[0].accuracy:
+        yield "Coverage was measured on the rows that it was calibrated on. Audit it on another run too."
+    if "refine" in result.skipped and not best.bundle.refinement:
         yield f"It was not refined. {result.skipped['refine']}"
 
 
@@ -109,7 +113,7 @@ def remedies(result: Deployment) -> Iterator[str]:
         yield "A larger budget would leave room for finer weights or a more thorough method."
 
 
-def candidate_cells(result: Deployment) -> trust.Cells:
+def candidate_cells(result: Deployment) -> Cells:
     def outcome(each: Candidate) -> str:
         if each is result.best and result.passed:
             return "kept"
@@ -125,7 +129,7 @@ def candidate_cells(result: Deployment) -> trust.Cells:
         ]
         for each in result.candidates
     ]
-    return trust.Cells(["Candidate", "Error", "p95", *_TITLES.values(), ""], rows)
+    return Cells(["Candidate", "Error", "p95", *_TITLES.values(), ""], rows)
 
 
 def candidate_notes(result: Deployment) -> Iterator[str]:
@@ -135,7 +139,7 @@ def candidate_notes(result: Deployment) -> Iterator[str]:
 
 
 def deployment_summary(result: Deployment) -> RenderableType:
-    table = [trust.as_table(candidate_cells(result))] if result.candidates else []
+    table = [as_table(candidate_cells(result))] if result.candidates else []
     return Group(
         *table,
         *(Text(note, "dim") for note in candidate_notes(result)),

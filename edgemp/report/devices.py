@@ -13,6 +13,7 @@ from edgemp.harness import Benchmark, Verification
 from edgemp.harness.comparison import Check, stated_tolerances
 from edgemp.harness.desktop import NUMBA
 from edgemp.harness.device import INSTRUCTIONS, NANOSECONDS, Memory, Toolchain
+from edgemp.report.tables import duration, figures_table
 
 _CHECK_COLUMNS = {
     "mean": ("mean", "source model"),
@@ -148,13 +149,6 @@ def targets_report(targets: Iterable[tuple[str, str, str | None]]) -> Renderable
     return Group(table, *(Text(line, no_wrap=True, overflow="ignore") for line in lines))
 
 
-def figures_table(first: str, *others: str) -> Table:
-    table = Table(first, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-    for heading in others:
-        table.add_column(heading, justify="right", overflow="fold")
-    return table
-
-
 def _check_cell(checks: list[Check]) -> Text:
     if not checks:
         return Text("-")
@@ -203,11 +197,3 @@ def _deadline_verdict(result: Benchmark) -> list[Text]:
         f"against a deadline of {duration(result.deadline, result.unit)}{suffix}."
     )
     return [Text(f"PASSED: {figures}", "bold green") if result.passed else Text(f"FAILED: {figures}", "bold red")]
-
-
-def duration(value: float, unit: str) -> str:
-    if unit != NANOSECONDS:
-        return f"{value:,.0f}"
-    if value < 1e3:
-        return f"{value:.0f} ns"
-    return f"{value / 1e3:.2f} us" if value < 1e6 else f"{value / 1e6:,.2f} ms"

@@ -12,6 +12,7 @@ from edgemp.graph.description import description
 from edgemp.graph.layers import Dense, Dropout, Node
 from edgemp.graph.network import Network
 from edgemp.report.warnings import calibration_sentence, guard_sentence
+from edgemp.support.text import printable
 
 
 def bundle_summary(bundle: Bundle) -> Text:
@@ -90,4 +91,4 @@ def _origin(node: Node) -> str:
 
 def _text(lines: Sequence[str]) -> Text:
     """Names come from files, so their control characters must not reach the terminal."""
-    return Text("\n".join("".join(filter(str.isprintable, line)) for line in lines))
+    return Text("\n".join(printable(line) for line in lines))

@@ -8,7 +8,7 @@ from edgemp import reference
 from edgemp.bundle import Bundle
 from edgemp.methods import Method
 from edgemp.reference.movement import movement, output_movement
-from edgemp.report.devices import figures_table
+from edgemp.report.tables import figures_table
 from edgemp.support.arrays import Float32
 
 _ROWS = 128

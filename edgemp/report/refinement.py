@@ -4,7 +4,7 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from edgemp.bundle import Bundle
-from edgemp.report.trust import Cells, as_table
+from edgemp.report.tables import Cells, as_table
 
 
 def refinement_summary(bundle: Bundle) -> RenderableType:

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from edgemp.bundle import Bundle
 from edgemp.status import Status
 from edgemp.support.arrays import Float32
+from edgemp.support.text import printable
 
 _INPUTS_SHOWN = 5
 
@@ -33,4 +34,4 @@ class StatusTally:
         names = self._bundle.input_names or [f"input {index}" for index in range(self._bundle.inputs)]
         outside = +Counter(dict(zip(names, self._outside.tolist(), strict=True)))
         worst = ", ".join(f"{name} ({rows:,})" for name, rows in outside.most_common(_INPUTS_SHOWN))
-        return f"{text}\nMost often out of range: {''.join(filter(str.isprintable, worst))}." if worst else text
+        return f"{text}\nMost often out of range: {printable(worst)}." if worst else text

@@ -1,15 +1,13 @@
 """Audits and calibrations, for the terminal."""
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable
 
-from rich import box
 from rich.console import Group, RenderableType
-from rich.table import Table
 from rich.text import Text
 
 from edgemp.bundle import Bundle
 from edgemp.methods import DEFAULT_METHOD, DEFAULT_SAMPLES, METHODS
+from edgemp.report.tables import Cells, as_table
 from edgemp.report.warnings import calibration_sentence
 from edgemp.trust import AuditReport
 from edgemp.trust.agreement import MEDIAN_TOLERANCE, MethodScore
@@ -18,13 +16,6 @@ from edgemp.trust.outputs import Outputs
 
 _ACCURACY = ("RMSE", "NLL", "Interval", "Coverage", "Gaussian coverage")
 _COARSE_TOLERANCE = 1.5 * MEDIAN_TOLERANCE
-
-
-class Cells(NamedTuple):
-    """A table's text, which the terminal and the HTML report share."""
-
-    header: Sequence[str]
-    rows: Sequence[Sequence[str]]
 
 
 def method_cells(report: AuditReport) -> Cells:
@@ -170,12 +161,3 @@ def _percent(share: float) -> str:
 def _findings(report: AuditReport) -> Iterable[Text]:
     for finding in report.findings:
         yield Text.assemble((f"{finding.kind}: ", "yellow"), finding.evidence, "\n  ", finding.remedy)
-
-
-def as_table(cells: Cells) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, collapse_padding=True)
-    for position, title in enumerate(cells.header):
-        table.add_column(title, justify="right" if position else "left", overflow="fold")
-    for row in cells.rows:
-        table.add_row(*map(Text, row))
-    return table

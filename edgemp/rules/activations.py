@@ -17,7 +17,6 @@ class Curve:
     value: Callable[..., Lanes]
     moments: Callable[..., piecewise.Moments]
     arguments: tuple[object, ...]
-    label: str
 
 
 _CLOSED_FORM: dict[str, tuple[Callable[..., Lanes], Callable[..., piecewise.Moments]]] = {
@@ -48,5 +47,5 @@ def curve_of(kind: str, parameters: tuple[float, ...]) -> Curve:
         general, parameter = _SPECIAL_CASES[kind]
         return curve_of(general, (parameter,))
     if kind in _SMOOTH:
-        return Curve(smooth_value, smooth_moments, (_SMOOTH[kind],), kind)
-    return Curve(*_CLOSED_FORM[kind], parameters, kind)
+        return Curve(smooth_value, smooth_moments, (_SMOOTH[kind],))
+    return Curve(*_CLOSED_FORM[kind], parameters)

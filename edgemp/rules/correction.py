@@ -29,14 +29,6 @@ def diluted(factor: Lanes, dropouts: Lanes, variance: Lanes) -> Lanes:
     return square * rsqrt(square + TINY)
 
 
-def differs(width: int, noise: In, fitted: In | None) -> bool:
-    found = False
-    for i in range(width):
-        if noise[i] != (0.0 if fitted is None else fitted[i]):
-            found = True
-    return found
-
-
 def rescale(outputs: int, full: Const[bool], factors: In, spread: Out) -> None:
     """On both sides, which keeps a covariance positive semidefinite."""
     for row in range(outputs):

@@ -36,11 +36,3 @@ def guard_distance(
     if nearest > limit[0]:
         status |= Status.UNFAMILIAR
     return status
-
-
-def differs(width: int, values: In, usual: In) -> bool:
-    found = False
-    for i in range(width):
-        if values[i] < usual[i] or values[i] > usual[i]:
-            found = True
-    return found

@@ -27,3 +27,12 @@ def multiply(rows: int, inner: int, left: In, left_stride: int, right: In, strid
 def add_weighted(count: int, weight: In, source: In, target: Out) -> None:
     for i in vectors(count):
         store(target, i, load(target, i) + load(source, i) * weight[0])
+
+
+def differs(width: int, values: In, usual: In | None) -> bool:
+    """None stands for zeros."""
+    found = False
+    for i in range(width):
+        if values[i] != (0.0 if usual is None else usual[i]):
+            found = True
+    return found

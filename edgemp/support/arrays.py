@@ -60,6 +60,15 @@ def as_variances(values: Any, what: str, shape: tuple[int, ...]) -> Float32:
     return np.broadcast_to(array, shape).copy()
 
 
+def levels_and_steps(rows: Float64, precision: str) -> tuple[Table, Float32 | None]:
+    """Each row as small numbers, and the step that they count. Float32 needs none."""
+    if precision == "float32":
+        return rows.astype(np.float32), None
+    steps = np.abs(rows).max(-1, initial=1e-30) / 127
+    levels = rows / steps[..., None]
+    return (np.rint(levels) if precision == "int8" else levels).astype(precision), steps.astype(np.float32)
+
+
 def frozen_table(values: Any, what: str, shape: tuple[int, ...] | None = None) -> Table:
     """As `frozen_array`, but small numbers stay small."""
     array = frozen_array(values, what, shape)

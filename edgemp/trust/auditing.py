@@ -55,12 +55,14 @@ class Auditor:
         input_variance: ArrayLike | None,
         masks: int,
         seed: int,
+        shipped: str = DEFAULT_METHOD,
     ) -> None:
+        """`shipped` is the method whose intervals are held to the truth."""
         require_bundle(bundle)
         rows = input_rows(bundle, inputs)
         noise = None if input_variance is None else as_variances(input_variance, "input_variance", rows.shape)
         self.rows = Rows(rows, noise)
-        self.bundle = bundle
+        self.bundle, self._shipped = bundle, shipped
         self.raw = replace(bundle, calibration=None)
         self.outputs = Outputs.of(bundle)
         self.truth = None if truth is None else self.outputs.select(truth, len(rows))
@@ -132,14 +134,14 @@ class Auditor:
         calibration, predicted = self.bundle.calibration, self.outputs.predicted
         coverage, factor = DEFAULT_COVERAGE, None
         if calibration:
-            coverage, factor = calibration.coverage, calibration.fits[DEFAULT_METHOD].conformal_factor[predicted]
-        method = DEFAULT_METHOD if calibration or self.has_uncertainty else "plain"
+            coverage, factor = calibration.coverage, calibration.fit_for(self._shipped).conformal_factor[predicted]
+        method = self._shipped if calibration or self.has_uncertainty else "plain"
         moments = self.rows.through(Predictor(self.bundle, Method(method)))
         residuals = Residuals(moments.columns(predicted), self.truth)
         accuracy = dict(zip(self.outputs.labels, residuals.accuracy(coverage, factor), strict=True))
         found = [*report.findings, *findings.miscoverage(accuracy, coverage, len(self.rows), bool(calibration))]
         report = replace(report, findings=found, nominal_coverage=coverage, accuracy=accuracy)
-        return report, replace(evidence, residuals=residuals)
+        return report, replace(evidence, residuals=residuals, monitor_limit=self.bundle.monitor_limit(method))
 
 
 def _checked_masks(masks: object) -> int:

@@ -10,6 +10,7 @@ from edgemp.compiler.numba.probe import Probe
 from edgemp.compiler.plan.builder import PlanBuilder
 from edgemp.compiler.plan.guard import sweep_to_hidden
 from edgemp.compiler.plan.members import swept_network
+from edgemp.compiler.plan.request import frozen_noise
 from edgemp.compiler.plan.steps import Place
 from edgemp.reference.guard import distance
 from edgemp.support.arrays import Float32, Float64
@@ -21,8 +22,7 @@ def hidden_vectors(bundle: Bundle, *, uncertain: bool = True) -> Callable[[Float
     """From rows to the vectors of the hidden distance: for the methods that give a variance, or else for `plain`."""
 
     def plan(builder: PlanBuilder, x: Place) -> list[Place]:
-        noise = bundle.input_variance if uncertain else None
-        variance = None if noise is None else builder.constant("sensor_variance", noise)
+        variance = frozen_noise(builder, bundle.input_variance if uncertain else None)
         return [sweep_to_hidden(builder, swept_network(bundle.network.members[0], uncertain).trunk, x, variance)]
 
     return Probe([bundle.inputs], plan)

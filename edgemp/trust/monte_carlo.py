@@ -1,6 +1,5 @@
 """The large Monte Carlo run that every method is judged against."""
 
-import os
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgemp.bundle import Bundle
+from edgemp.compiler.numba.probe import CORES
 from edgemp.methods import Method
 from edgemp.predictor import Predictor
 from edgemp.support.arrays import Float64
@@ -21,7 +21,7 @@ _MULTIPLY_ADD_BUDGET = 6e10
 _FEWEST_ROWS = 32
 _MOST_ROWS = 256
 _NEGLIGIBLE = 0.02  # of the output's usual std
-_THREADS = min(os.cpu_count() or 1, 8)
+_THREADS = min(CORES, 8)
 
 
 def affordable_rows(bundle: Bundle, masks: int) -> int:

@@ -48,5 +48,6 @@ class Evidence:
     methods: Mapping[str, Predictions] = field(default_factory=dict)
     """On the rows of `monte_carlo`."""
     residuals: Residuals | None = None
+    monitor_limit: float | None = None
     inputs: Float32 | None = None
     """Every row, in order."""

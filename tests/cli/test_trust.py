@@ -10,7 +10,7 @@ import pytest
 
 import edgemp
 from edgemp import cli
-from edgemp.cli import trust
+from edgemp.cli import audit, steps
 from tests.trust import bundles
 
 INPUTS = bundles.rows(300)
@@ -37,9 +37,11 @@ def run(tmp_path, monkeypatch, capsys):
     return run
 
 
-@pytest.mark.parametrize("name", ["audit", "refine", "calibrate"])
+@pytest.mark.parametrize("name", ["audit", "quantize", "refine", "guard", "calibrate"])
 def test_every_keyword_has_a_flag_with_its_default(name):
-    keywords, flags = (inspect.signature(getattr(owner, name)).parameters for owner in (edgemp, trust))
+    keywords, flags = (
+        inspect.signature(getattr(owner, name)).parameters for owner in (edgemp, audit if name == "audit" else steps)
+    )
     for keyword in list(keywords)[1:]:
         assert flags[keyword].default == keywords[keyword].default
 
@@ -111,7 +113,7 @@ def test_bad_input_exits_2_and_writes_nothing(run):
 
 
 def test_the_short_audit_gives_the_error_and_the_findings(capsys):
-    trust.print_short_audit(bundles.proportional(), np.abs(INPUTS))
+    audit.print_short_audit(bundles.proportional(), np.abs(INPUTS))
     output = capsys.readouterr().out
     assert re.search(r"skew is off by [0-3]\.\d% \(median\)", output)
     assert "variance_follows_output" in output

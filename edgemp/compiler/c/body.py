@@ -2,7 +2,7 @@
 
 from edgemp.bundle import Bundle
 from edgemp.compiler.c.printer import CPrinter
-from edgemp.compiler.c.weights import Table
+from edgemp.compiler.c.weights import CArray
 from edgemp.compiler.instruction_sets import InstructionSet
 from edgemp.compiler.language import ir
 from edgemp.compiler.plan import memory
@@ -37,5 +37,5 @@ class Body:
         return [*rules, *map(printer.entry, self._entries)], printer.primitives | {each.name for each in called}
 
 
-def _tables(entries: list[ir.Function]) -> list[Table]:
-    return [Table.of(constant.name, constant.values) for constant in ir.constants(entries)]
+def _tables(entries: list[ir.Function]) -> list[CArray]:
+    return [CArray.of(constant.name, constant.values) for constant in ir.constants(entries)]

@@ -12,9 +12,10 @@ from edgemp.bundle import Bundle
 from edgemp.compiler.c.body import Body
 from edgemp.compiler.c.printer import LINE_LENGTH, float_literal
 from edgemp.compiler.c.selftest import TEST_ROWS, selftest_tables
-from edgemp.compiler.c.weights import Block, Table
+from edgemp.compiler.c.weights import Block, CArray
 from edgemp.compiler.instruction_sets import INSTRUCTION_SETS, InstructionSet
-from edgemp.graph.layers import Activation, Dropout, Node
+from edgemp.graph.description import description
+from edgemp.graph.layers import Node
 from edgemp.methods import Method
 from edgemp.reference import monitor
 from edgemp.status import Status
@@ -71,8 +72,8 @@ class Header:
 
     def _external_block(self) -> Block:
         (body,) = self._bodies
-        bundle_hash = Table.of("bundle_hash", np.frombuffer(f"{self.bundle.sha256}\0".encode(), np.uint8))
-        factors = [] if self._conformal_factors is None else [Table.of("conformal_table", self._conformal_factors)]
+        bundle_hash = CArray.of("bundle_hash", np.frombuffer(f"{self.bundle.sha256}\0".encode(), np.uint8))
+        factors = [] if self._conformal_factors is None else [CArray.of("conformal_table", self._conformal_factors)]
         return Block([bundle_hash, *factors, *body.tables, *self._test_tables], alignment=4 * body.isa.lanes)
 
     @cached_property
@@ -84,7 +85,7 @@ class Header:
 
     def _render(self, template: str, *, library: bool) -> str:
         bundle, factors = self.bundle, self._conformal_factors
-        lanes_by_table: dict[Table, list[int]] = {}
+        lanes_by_table: dict[CArray, list[int]] = {}
         for body in self._bodies:
             for table in body.tables + self._test_tables:
                 lanes_by_table.setdefault(table, []).append(body.isa.lanes)
@@ -134,11 +135,9 @@ def _layers(bundle: Bundle) -> list[str]:
     numbers = {node: number for number, node in enumerate(bundle.network.nodes)}
 
     def describe(node: Node) -> str:
-        kind = node.kind if isinstance(node, Activation) else type(node).__name__.lower()
-        rate = f" {node.rate:g}" if isinstance(node, Dropout) else ""
         sources = [numbers[source] for source in node.sources]
         origin = f" of {', '.join(map(str, sources))}" if sources and sources != [numbers[node] - 1] else ""
-        return f"{numbers[node]:3}  {kind + rate + origin:24} {node.width:5}"
+        return f"{numbers[node]:3}  {description(node) + origin:24} {node.width:5}"
 
     return [describe(node) for node in bundle.network.nodes]
 

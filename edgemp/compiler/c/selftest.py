@@ -4,7 +4,7 @@ import numpy as np
 
 from edgemp import reference
 from edgemp.bundle import Bundle
-from edgemp.compiler.c.weights import Table
+from edgemp.compiler.c.weights import CArray
 from edgemp.methods import Method
 from edgemp.reference.guard import strange_rows
 from edgemp.reference.monitor import trial_alarms
@@ -12,7 +12,7 @@ from edgemp.reference.monitor import trial_alarms
 TEST_ROWS = 4
 
 
-def selftest_tables(bundle: Bundle, method: Method) -> list[Table]:
+def selftest_tables(bundle: Bundle, method: Method) -> list[CArray]:
     rows = np.resize(bundle.test_inputs, (TEST_ROWS, bundle.inputs))  # a bundle with fewer repeats them
     if bundle.guard:
         rows[-1] = strange_rows(bundle.test_inputs)[-1]
@@ -26,8 +26,8 @@ def selftest_tables(bundle: Bundle, method: Method) -> list[Table]:
     ]
     limit = bundle.monitor_limit(method.name)
     return [
-        Table.of("test_inputs", rows),
-        Table.of("test_bounds", np.nan_to_num(np.stack(bounds, -1)).clip(-largest, largest).astype(np.float32)),
-        Table.of("test_statuses", np.stack([expected.status, expected.borderline], -1).astype(np.uint8)),
-        *([Table.of("test_alarms", np.array([trial_alarms(limit)], np.uint8))] if limit else []),
+        CArray.of("test_inputs", rows),
+        CArray.of("test_bounds", np.nan_to_num(np.stack(bounds, -1)).clip(-largest, largest).astype(np.float32)),
+        CArray.of("test_statuses", np.stack([expected.status, expected.borderline], -1).astype(np.uint8)),
+        *([CArray.of("test_alarms", np.array([trial_alarms(limit)], np.uint8))] if limit else []),
     ]

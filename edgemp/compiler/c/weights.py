@@ -14,7 +14,7 @@ _HEADING = struct.Struct("<IQ")
 
 
 @dataclass(frozen=True)
-class Table:
+class CArray:
     """A named array. Equal tables are stored once."""
 
     name: str
@@ -24,7 +24,7 @@ class Table:
     """Little-endian."""
 
     @classmethod
-    def of(cls, name: str, values: np.ndarray) -> "Table":
+    def of(cls, name: str, values: np.ndarray) -> "CArray":
         return cls(name, _C_TYPES[values.dtype.name], values.astype(values.dtype.newbyteorder("<")).tobytes())
 
     @property
@@ -47,8 +47,8 @@ class Table:
 class Block:
     """The contents of a .weights file. Where each table starts follows from the sizes alone."""
 
-    def __init__(self, tables: Iterable[Table], alignment: int) -> None:
-        self.starts: dict[Table, int] = {}
+    def __init__(self, tables: Iterable[CArray], alignment: int) -> None:
+        self.starts: dict[CArray, int] = {}
         self.size = _HEADING.size
         for table in tables:
             self.starts[table] = -(-self.size // alignment) * alignment

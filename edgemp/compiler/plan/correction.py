@@ -8,7 +8,7 @@ from itertools import accumulate
 from edgemp.bundle import Bundle
 from edgemp.bundle.refinement import Correction, Refinement
 from edgemp.compiler.plan.builder import PlanBuilder
-from edgemp.compiler.plan.request import Estimate, Request, SensorNoise
+from edgemp.compiler.plan.request import Estimate, Request, SensorNoise, frozen_noise
 from edgemp.compiler.plan.signals import Feature, Signal
 from edgemp.compiler.plan.steps import Matrix, Place
 from edgemp.compiler.plan.sweeps import Sweep
@@ -62,7 +62,7 @@ class Corrector:
         is_noisy = frozen is not None or trunk.is_random
         if correction is None and builder.fixed_layout and is_noisy:  # another training may need the room
             correction = Correction.neutral(sources, trunk.output.width, trunk.precision)
-        noise = None if frozen is None else builder.constant("sensor_variance", frozen)
+        noise = frozen_noise(builder, frozen)
         return cls(builder, f"correction{member + 1}", correction, trunk, sources, noise) if correction else None
 
     def corrected(self, estimate: Callable[[Request], Estimate], request: Request) -> Estimate:
@@ -74,7 +74,7 @@ class Corrector:
             raw.spread.rescale(builder, self._factors[request.x])
             return raw
         factors = self._factors[request.x] = builder.buffer("factors", raw.spread.outputs)
-        with builder.when(rules.differs, request.x.width, noise.variance, self.fitted_noise):
+        with builder.when(vectors.differs, request.x.width, noise.variance, self.fitted_noise):
             # The correction knows nothing of this noise, so it goes on dropout's share alone.
             fitted = Request(request.x, SensorNoise(self.fitted_noise) if self.fitted_noise else None)
             as_fitted = estimate(fitted)

@@ -13,7 +13,7 @@ from edgemp.compiler.plan import guard
 from edgemp.compiler.plan.builder import PlanBuilder, callers_array
 from edgemp.compiler.plan.lower import STATUS
 from edgemp.compiler.plan.members import Member, mixed
-from edgemp.compiler.plan.request import Estimate, Request, SensorNoise, Spread
+from edgemp.compiler.plan.request import Estimate, Request, SensorNoise, Spread, frozen_noise
 from edgemp.compiler.plan.steps import Place
 from edgemp.methods import Method
 from edgemp.rules import boundary, calibration
@@ -89,7 +89,7 @@ class Planner:
         return inputs
 
     def _sensor_variance(self) -> Place | None:
-        return None if self._frozen_noise is None else self.builder.constant("sensor_variance", self._frozen_noise)
+        return frozen_noise(self.builder, self._frozen_noise)
 
     def _read_noise(self, given_variance: Place | None, given_covariance: Place) -> SensorNoise:
         builder, d = self.builder, self._inputs

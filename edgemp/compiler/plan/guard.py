@@ -26,8 +26,8 @@ def hidden_vector(
         return sweep_to_hidden(builder, network, request.x, frozen_noise)
     if request.noise is None or request.noise.variance == frozen_noise:
         return swept
-    hidden, width = builder.buffer("hidden", swept.width), request.x.width
-    with builder.when(rules.differs, width, request.noise.variance, frozen_noise or builder.filled("zeros", 0, width)):
+    hidden = builder.buffer("hidden", swept.width)
+    with builder.when(vectors.differs, request.x.width, request.noise.variance, frozen_noise):
         again = sweep_to_hidden(builder, network, request.x, frozen_noise)
         builder.call(vectors.copy, 1, hidden.size, again, 0, hidden, 0)
     with builder.otherwise():

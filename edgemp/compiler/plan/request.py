@@ -7,6 +7,7 @@ from edgemp.compiler.plan.builder import PlanBuilder
 from edgemp.compiler.plan.steps import Place
 from edgemp.compiler.plan.sweeps import Sweep
 from edgemp.rules import correction, covariance, units, vectors
+from edgemp.support.arrays import Float32
 
 
 @dataclass(frozen=True)
@@ -104,3 +105,7 @@ class Estimate:
     """If it came from a single one."""
     hidden: Place | None = None
     """The guard's hidden layer, if a plain forward sweep has passed it."""
+
+
+def frozen_noise(builder: PlanBuilder, variance: Float32 | None) -> Place | None:
+    return None if variance is None else builder.constant("sensor_variance", variance)

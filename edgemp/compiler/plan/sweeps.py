@@ -15,7 +15,7 @@ from edgemp.graph.layers import Dense, Node, Operation
 from edgemp.graph.network import Network
 from edgemp.graph.structure import DroqBlock
 from edgemp.rules import units
-from edgemp.support.arrays import Float64
+from edgemp.support.arrays import levels_and_steps
 
 
 @dataclass
@@ -86,19 +86,9 @@ class Sweep:
         builder, found, result = self.builder, coupling(self.network, pair), None
         for origin, weights in found.weights.items():
             if variance := self.signals[origin].variance:
-                matrix = _stored(f"{builder.label(pair)}_over_{builder.label(origin)}", weights, self.network.precision)
+                levels, steps = levels_and_steps(weights, self.network.precision)
+                matrix = Matrix(f"{builder.label(pair)}_over_{builder.label(origin)}", levels, None, steps)
                 result = layers.total(builder, "covariance", result, builder.product("covariance", matrix, variance))
         for gate in found.gates:  # the way back multiplies by the gate's slope
             result = result and self.passages[gate].back(Sensitivity(result), lambda *_: None)[0].slopes
         return result
-
-
-def _stored(name: str, weights: Float64, precision: str) -> Matrix:
-    """As small as the network's own weights."""
-    if precision == "float32":
-        return Matrix(name, weights.astype(np.float32))
-    steps = np.maximum(np.abs(weights).max(1), 1e-30) / 127
-    levels = weights / steps[:, None]
-    return Matrix(
-        name, (levels.round() if precision == "int8" else levels).astype(precision), None, steps.astype(np.float32)
-    )
