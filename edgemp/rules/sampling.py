@@ -47,8 +47,9 @@ def drop_at_random(
     for row in range(rows):
         counter = counters(key, first + row, width)
         for i in vectors(stride):
-            dropped = to_lanes(scramble(counter + i) >> 8) < round(rate * 2**24)
+            dropped = to_lanes(scramble(counter) >> 8) < round(rate * 2**24)
             store(y, row * stride + i, select(dropped, 0.0, load(x, row * x_stride + i) * (1 / (1 - rate))))
+            counter += lane_count()
 
 
 def draw_normals(rows: int, width: int, stride: int, key: In, first: int, normals: Out) -> None:
