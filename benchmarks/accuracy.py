@@ -139,11 +139,12 @@ def main():
     for name, (source, _) in NETWORKS.items():
         bundle, refined, *judge = prepared(name, arguments.data, arguments.cache)
         results = [errors(bundle, *judge, method) for method in (*SINGLE_SHOTS, "mc")]
-        tables["As frozen"].append([name, source, *map(cell, [*results, errors(bundle, *judge, "mc", 1000)])])
+        results += [errors(bundle, *judge, "mc", 1000), errors(edgemp.quantize(bundle), *judge, "skew")]
+        tables["As frozen"].append([name, source, *map(cell, results)])
         corrected = {method: cell(errors(refined, *judge, method)) for method in refined.refinement.corrections}
         tables["Refined"].append([name, *(corrected.get(method, "left as it was") for method in SINGLE_SHOTS)])
     methods = [f"`{method}`" for method in SINGLE_SHOTS]
-    print_table(["Network", "Data", *methods, "`mc`, 30", "`mc`, 1,000"], tables["As frozen"])
+    print_table(["Network", "Data", *methods, "`mc`, 30", "`mc`, 1,000", "`skew`, int8"], tables["As frozen"])
     print_table(["Network, refined", *methods], tables["Refined"])
 
 

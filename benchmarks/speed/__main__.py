@@ -14,8 +14,11 @@ from edgemp.compiler.instruction_sets import host_instruction_set
 
 TABLES = {
     "python": python_peers.single_rows,
+    "python-int8": python_peers.integers,
     "eigen": eigen.race,
     "microcontrollers": microcontrollers.race,
+    "microcontrollers-int8": microcontrollers.integers,
+    "steps": microcontrollers.additions,
     "batches": python_peers.batches,
     "activations": limits.activations,
     "mc": limits.monte_carlo,

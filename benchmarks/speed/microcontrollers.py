@@ -1,4 +1,4 @@
-"""Emulated instructions on 16-64-64-4. The peers give a plain pass only, and go through the same harness and flags."""
+"""Emulated instructions. The peers give a plain pass only, and go through the same harness and flags."""
 
 import subprocess
 import sys
@@ -8,7 +8,9 @@ from pathlib import Path
 
 import emlearn.net
 import numpy as np
+from torch import nn
 
+import edgemp
 from benchmarks.markdown_table import print_table
 from benchmarks.speed.networks import Contestant
 from edgemp.emit.firmware import Model
@@ -20,7 +22,7 @@ from edgemp.methods import Method
 
 np.seterr(all="warn", under="ignore")  # importing emlearn makes every underflow an error
 
-TARGETS = ("cortex-m4f", "cortex-m55", "aarch64")
+TARGETS = ("cortex-m0", "cortex-m4f", "cortex-m55", "aarch64")
 
 ADAPTER = """
 #define NET_INPUTS {inputs}
@@ -54,19 +56,49 @@ def with_emx_onnx_cgen(net):
         return adapted(net, Path(folder, "peer.c").read_text(), "peer((const void *)x, (void *)mean)")
 
 
-def instructions(net, target, model, *, plain):
+def instructions(net, target, model, atol=None):
+    """The worst of eight rows. With `atol`, the plain pass is first held to PyTorch's."""
     with running(replace(target, flags=(*target.flags, f"-I{emlearn.includedir}")), model) as device:
-        if plain:
-            np.testing.assert_allclose(device.predict(net.rows[0]).mean, net.bundle.test_outputs[0], atol=1e-4)
+        if atol:
+            np.testing.assert_allclose(device.predict(net.rows[0]).mean, net.bundle.test_outputs[0], atol=atol)
         return f"{time_device(device, net.rows[:8]).max:,}"
+
+
+def ours(net, bundle, method, targets):
+    atol = {"float32": 1e-4, "int8": 1e-2}[bundle.network.precision] if method == "plain" else None
+    return [instructions(net, each, as_model(header_for(bundle, Method(method), each)), atol) for each in targets]
 
 
 def race():
     net, targets = Contestant((16, 64, 64, 4)), [find_target(name) for name in TARGETS]
     rows = []
     for name, model in {"emlearn": with_emlearn(net), "emx-onnx-cgen": with_emx_onnx_cgen(net)}.items():
-        rows.append([f"{name}, plain", *(instructions(net, target, model, plain=True) for target in targets)])
-    for method in map(Method, ("plain", "diagonal", "adjoint", "skew", "mc")):
-        models = [(target, as_model(header_for(net.bundle, method, target))) for target in targets]
-        rows.append([f"`{method.name}`", *(instructions(net, *each, plain=method.name == "plain") for each in models)])
+        rows.append([f"{name}, plain", *(instructions(net, target, model, 1e-4) for target in targets)])
+    for suffix, bundle in {"": net.bundle, ", int8": edgemp.quantize(net.bundle, net.rows)}.items():
+        for method in ("plain", "diagonal", "adjoint", "skew", "mc"):
+            rows.append([f"`{method}`{suffix}", *ours(net, bundle, method, targets)])
+        rows.append([f"`diagonal`{suffix}, refined", *ours(net, edgemp.refine(bundle, net.rows), "diagonal", targets)])
     print_table(["Code", *(f"`{name}`" for name in TARGETS)], rows)
+
+
+def integers():
+    """The networks for which CMSIS-NN's counts are known."""
+    targets, rows = [find_target(name) for name in TARGETS[:3]], []
+    for net in (Contestant((12, 64, 64, 2)), Contestant((48, 256, 128, 12), nn.ELU)):
+        small = edgemp.quantize(net.bundle, net.rows)
+        rows += [[net.name, f"`{method}`", *ours(net, small, method, targets)] for method in ("plain", "diagonal")]
+    print_table(["Network", "Code, in int8", *(f"`{name}`" for name in TARGETS[:3])], rows)
+
+
+def additions():
+    """What the later steps add to `diagonal` on the Cortex-M4F."""
+    net, target = Contestant((23, 128, 128, 17), nn.SiLU), [find_target("cortex-m4f")]
+    bundles = {
+        "Frozen": net.bundle,
+        "Refined": edgemp.refine(net.bundle, net.rows),
+        "Guarded": edgemp.guard(net.bundle, net.rows),
+        "An ensemble of three": edgemp.freeze([net.model] * 3, net.rows, name="net"),
+    }
+    print_table(
+        ["Bundle", "Instructions"], [[name, *ours(net, each, "diagonal", target)] for name, each in bundles.items()]
+    )

@@ -1,10 +1,14 @@
 """From Python, against ONNX Runtime's plain pass and PyTorch's batched Monte Carlo."""
 
+import tempfile
 from functools import partial
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import onnxruntime
 import torch
+from onnxruntime.quantization import QuantFormat, QuantType, quantize_dynamic, quantize_static
 
 import edgemp
 from benchmarks.markdown_table import print_table
@@ -14,12 +18,24 @@ from benchmarks.speed.stopwatch import from_python, microseconds, microseconds_a
 BATCH = 1024
 
 
-def onnx_runtime(net, batch):
+def onnx_runtime(net, batch, model=None, atol=1e-5):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
-    session, feed = onnxruntime.InferenceSession(net.onnx(batch), options), {"x": net.rows[:batch]}
-    np.testing.assert_allclose(session.run(None, feed)[0][0], net.bundle.test_outputs[0], atol=1e-5)
+    session, feed = onnxruntime.InferenceSession(model or net.onnx(batch), options), {"x": net.rows[:batch]}
+    np.testing.assert_allclose(session.run(None, feed)[0][0], net.bundle.test_outputs[0], atol=atol)
     return partial(session.run, None, feed)
+
+
+def onnx_runtime_in_int8(net):
+    """Both of its ways: with the operands' ranges found on each call, and fitted beforehand."""
+    feeds = ({"x": row[None]} for row in net.rows)
+    reader = SimpleNamespace(get_next=lambda: next(feeds, None))
+    with tempfile.TemporaryDirectory() as folder:
+        source, dynamic, static = (Path(folder, f"{name}.onnx") for name in ("source", "dynamic", "static"))
+        source.write_bytes(net.onnx())
+        quantize_dynamic(source, dynamic)
+        quantize_static(source, static, reader, QuantFormat.QOperator, activation_type=QuantType.QUInt8)
+        return [onnx_runtime(net, 1, path.read_bytes(), atol=0.03) for path in (dynamic, static)]
 
 
 def pytorch_mc(net):
@@ -39,6 +55,18 @@ def single_rows():
     header = ["Network", "`diagonal`, µs", "`skew`, µs", "ORT, µs", "PyTorch MC, µs"]
     header += ["ORT / `diagonal`", "ORT / `skew`", "MC / `skew`"]
     print_table(header, [row(Contestant(shape)) for shape in SHAPES])
+
+
+def integers():
+    def row(net):
+        small = edgemp.quantize(net.bundle, net.rows)
+        ours = [from_python(edgemp.compile(small, method), net.rows[0]) for method in ("diagonal", "skew")]
+        diagonal, skew, floats, *quantised = microseconds(*ours, onnx_runtime(net, 1), *onnx_runtime_in_int8(net))
+        times, ratios = (diagonal, skew, floats, min(quantised)), (floats / skew, min(quantised) / skew)
+        return [net.name, *(f"{time:.2f}" for time in times), *(f"{ratio:.1f}" for ratio in ratios)]
+
+    header = ["Network", "`diagonal`, µs", "`skew`, µs", "ORT float32, µs", "ORT int8, µs"]
+    print_table([*header, "ORT float32 / `skew`", "ORT int8 / `skew`"], [row(Contestant(shape)) for shape in SHAPES])
 
 
 def batches():
