@@ -15,7 +15,7 @@ from edgemp.compiler.c.selftest import TEST_ROWS, selftest_tables
 from edgemp.compiler.c.weights import Block, CArray
 from edgemp.compiler.instruction_sets import INSTRUCTION_SETS, InstructionSet
 from edgemp.graph.description import description
-from edgemp.graph.layers import Node
+from edgemp.graph.layers import Activation, Node
 from edgemp.methods import Method
 from edgemp.reference import monitor
 from edgemp.status import Status
@@ -135,9 +135,11 @@ def _layers(bundle: Bundle) -> list[str]:
     numbers = {node: number for number, node in enumerate(bundle.network.nodes)}
 
     def describe(node: Node) -> str:
+        # A slope may be trained, and the code for external weights must not depend on it.
+        kind = node.kind if isinstance(node, Activation) else description(node)
         sources = [numbers[source] for source in node.sources]
         origin = f" of {', '.join(map(str, sources))}" if sources and sources != [numbers[node] - 1] else ""
-        return f"{numbers[node]:3}  {description(node) + origin:24} {node.width:5}"
+        return f"{numbers[node]:3}  {kind + origin:24} {node.width:5}"
 
     return [describe(node) for node in bundle.network.nodes]
 
