@@ -1,5 +1,7 @@
 """What a correct implementation returns for a bundle, a method and some inputs."""
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -23,6 +25,7 @@ from edgemp.status import Status
 from edgemp.support.arrays import Float64
 
 _ROWS_AT_ONCE = 32
+_CASE_ROWS_AT_ONCE = 64
 
 
 @dataclass(frozen=True)
@@ -117,24 +120,36 @@ def _member(bundle: Bundle, index: int, network: Network, method: Method, x: Flo
 
 
 def _swept(trunk: Network, traits: Traits, x: Float64, noise: Float64) -> Moments:
-    def sweep(masks: dict[Node, Float64]) -> Moments:
-        result = Sweep(trunk, traits, x, np.broadcast_to(np.diag(noise), x.shape), masks).moments()
-        if traits.correlated:
-            result.covariance[:] += result.jacobian @ noise @ result.jacobian.swapaxes(1, 2)
+    variances = np.diag(noise)
+    independent = np.count_nonzero(noise) == np.count_nonzero(variances)
+
+    def sweep(rows: Float64, masks: dict[Node, Float64]) -> Moments:
+        result = Sweep(trunk, traits, rows, np.broadcast_to(variances, rows.shape), masks).moments()
+        if traits.correlated and variances.any():
+            weighted = result.jacobian * variances if independent else result.jacobian @ noise
+            result.covariance[:] += weighted @ result.jacobian.swapaxes(1, 2)
         return result
 
     cases = structure.input_cases(trunk) if traits.skewed else None
-    return _mixture(cases, [sweep(_mask(cases, units)) for units in cases.dropped]) if cases else sweep({})
+    return _mixture(cases, x, sweep) if cases else sweep(x, {})
 
 
-def _mask(cases: InputCases, dropped: tuple[int, ...]) -> dict[Node, Float64]:
-    kept = np.isin(np.arange(cases.dropout.width), dropped, invert=True)
-    return {cases.dropout: kept / (1 - cases.dropout.rate)}
-
-
-def _mixture(cases: InputCases, results: list[Moments]) -> Moments:
-    mean, covariance, jacobian = (np.tensordot(cases.weights, part, 1) for part in zip(*results, strict=True))
-    deviations = np.array([result.mean for result in results]) - (mean if cases.about_mean else results[0].mean)
+def _mixture(cases: InputCases, x: Float64, sweep: Callable[[Float64, dict[Node, Float64]], Moments]) -> Moments:
+    """There can be thousands of cases, so they are swept as rows, and their Jacobians are summed as they come."""
+    count, dropout = len(cases.dropped), cases.dropout
+    means: list[Float64] = []
+    sums: list[Float64] = []
+    for batch in np.array_split(np.arange(count), math.ceil(count * len(x) / _CASE_ROWS_AT_ONCE)):
+        masks = np.full((len(batch), dropout.width), 1 / (1 - dropout.rate))
+        for mask, case in zip(masks, batch, strict=True):
+            mask[list(cases.dropped[case])] = 0
+        swept = sweep(np.tile(x, (len(batch), 1)), {dropout: np.repeat(masks, len(x), axis=0)})
+        by_case = [part.reshape(len(batch), len(x), *part.shape[1:]) for part in swept]
+        weighted = [np.tensordot(cases.weights[batch], part, 1) for part in by_case]
+        sums = [total + part for total, part in zip(sums, weighted, strict=True)] if sums else weighted
+        means.extend(by_case[0])
+    mean, covariance, jacobian = sums
+    deviations = np.array(means) - (mean if cases.about_mean else means[0])
     scatter = np.einsum("c,cni,cnj->nij", cases.spread_weights, deviations, deviations)
     return Moments(mean, covariance + scatter, jacobian)
 

@@ -34,7 +34,7 @@ class Moments(NamedTuple):
 class Sweep:
     """The forward sweep, with what the backward sweep needs.
 
-    `masks` fixes some dropouts' factors. `points` has a tail's values (n, points, width) by node.
+    `masks` fixes some dropouts' factors, row by row. `points` has a tail's values (n, points, width) by node.
     """
 
     def __init__(
@@ -155,7 +155,8 @@ def _mean(values: Float64) -> Float64:
 
 
 def _scale(factors: Float64, m: Float64, v: Float64) -> Step:
-    return m * factors, v * factors**2, lambda a, b: (a * factors, b * factors**2, 0)
+    by_row = factors[..., None, :]
+    return m * factors, v * factors**2, lambda a, b: (a * by_row, b * by_row**2, 0)
 
 
 def _dropout(p: float, m: Float64, v: Float64) -> Step:
