@@ -140,6 +140,8 @@ class Auditor:
         residuals = Residuals(moments.columns(predicted), self.truth)
         accuracy = dict(zip(self.outputs.labels, residuals.accuracy(coverage, factor), strict=True))
         found = [*report.findings, *findings.miscoverage(accuracy, coverage, len(self.rows), bool(calibration))]
+        if calibration:
+            found += findings.uselessness(self.outputs.labels, residuals)
         report = replace(report, findings=found, nominal_coverage=coverage, accuracy=accuracy)
         return report, replace(evidence, residuals=residuals, monitor_limit=self.bundle.monitor_limit(method))
 

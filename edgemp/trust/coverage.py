@@ -37,6 +37,10 @@ class Residuals:
         return self.truth - self.predicted.mean
 
     @property
+    def rmse(self) -> Float64:
+        return np.asarray(np.sqrt(np.mean(self.errors**2, axis=0)))
+
+    @property
     def std(self) -> Float64:
         """Raised to float32's resolution, so that a variance of zero scores badly but finitely."""
         return np.maximum(self.predicted.std, resolution(self.truth))
@@ -56,8 +60,7 @@ class Residuals:
     def accuracy(self, coverage: float, conformal_factor: Float32 | Float64 | None = None) -> list[Accuracy]:
         gaussian = np.full(self.truth.shape[1], gaussian_factor(coverage))
         factor = gaussian if conformal_factor is None else conformal_factor
-        rmse = np.sqrt(np.mean(self.errors**2, axis=0))
-        table = np.column_stack([rmse, self.nll, self.covered(factor), factor, self.covered(gaussian)])
+        table = np.column_stack([self.rmse, self.nll, self.covered(factor), factor, self.covered(gaussian)])
         return [Accuracy(*row) for row in table.tolist()]
 
     def conformal_factor(self, coverage: float) -> Float64:

@@ -1,7 +1,7 @@
 """The known ways in which dropout's uncertainty misleads, each with its evidence and a remedy."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,7 +16,7 @@ from edgemp.graph.structure import split_softmax
 from edgemp.predictor import Predictor
 from edgemp.support.arrays import Float64
 from edgemp.trust.agreement import MethodScore, Recommendation, Tolerance
-from edgemp.trust.coverage import Accuracy
+from edgemp.trust.coverage import Accuracy, Residuals
 from edgemp.trust.moments import Predictions, Rows, resolution
 from edgemp.trust.outputs import Outputs
 
@@ -36,6 +36,8 @@ _LEAST_VARIATION = 0.1
 
 _COVERAGE_SLACK = 0.05
 _COVERAGE_STANDARD_ERRORS = 3
+
+_USELESS_SHARE_OF_TRUTH = 1.2
 
 
 @dataclass(frozen=True)
@@ -179,6 +181,23 @@ def miscoverage(accuracy: Mapping[str, Accuracy], coverage: float, rows: int, ca
         yield Finding("poor_coverage", f"{intervals} do not cover the data: {_listed(too_few)}.", remedy)
     if too_many:
         yield Finding("intervals_too_wide", f"{intervals} are too wide: {_listed(too_many)}.", remedy)
+
+
+def uselessness(labels: Sequence[str], residuals: Residuals) -> Iterator[Finding]:
+    """Calibration widens the intervals around any mean, however wrong, so coverage cannot show this."""
+    truth = residuals.truth
+    figures = zip(labels, residuals.rmse, truth.std(0), resolution(truth), strict=True)
+    cases = {
+        label: f"has an RMSE of {rmse:.3g}, where its true values have a std of {spread:.3g}"
+        for label, rmse, spread, floor in figures
+        if len(truth) >= _FEWEST_ROWS_FOR_A_TREND and rmse / _USELESS_SHARE_OF_TRUTH > spread > floor
+    }
+    if cases:
+        yield Finding(
+            "worse_than_a_constant",
+            f"The means are further from the truth than a constant would be: {_listed(cases)}.",
+            "Check the order and the units of the columns, and that the trained weights were loaded.",
+        )
 
 
 def output_size(network: Network, mean: Float64) -> Float64:

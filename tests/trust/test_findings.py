@@ -70,6 +70,16 @@ def test_coverage_is_judged_beyond_chance(true_std, rows, expected):
     assert all(word in finding.message for finding in found for word in ("torque", "RMSE", "NLL", "Calibrate"))
 
 
+@pytest.mark.parametrize(
+    ("predicted", "found"), [(lambda y: y + 0.5, False), (lambda y: 0 * y, False), (lambda y: y[:, ::-1], True)]
+)
+def test_swapped_columns_are_worse_than_a_constant(predicted, found):
+    truth = np.random.default_rng(0).normal(size=(200, 3)) * [1, 0, 1]
+    residuals = Residuals(Predictions(predicted(truth), np.ones_like(truth)), truth)
+    messages = [finding.message for finding in findings.uselessness(["hip", "fixed", "knee"], residuals)]
+    assert ["knee" in message and "fixed" not in message for message in messages] == [True] * found
+
+
 class Reference:
     """Stands in for a predictor, so that nothing is compiled."""
 
