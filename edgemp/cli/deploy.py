@@ -108,7 +108,8 @@ def _commands(
         if words is not None:
             yield [step, *model, *words, *_words(out=out)]
             model = [str(out)]
-    yield ["audit", *model, *_words(inputs=inputs, truth=truth)]
+    if result.audit[0].passed or result.audit[0].methods:  # otherwise it has no variance to judge
+        yield ["audit", *model, *_words(inputs=inputs, truth=truth)]
     yield ["verify", *model, *_words(target=target, method=best.method)]
     yield ["bench", *model, *_words(target=target, method=best.method, deadline=deadline)]
     if not target.startswith("ssh://"):  # emit cannot ask a board for its instruction set

@@ -123,7 +123,9 @@ class Search:
             if cost.excess:
                 self._add(Candidate(bundle, method, self._errors(bundle, method), cost, is_final=False))
             else:
-                self._skipped[label(bundle, method)] = f"It cannot be more accurate or quicker than {self._best}."
+                self._skipped[label(bundle, method)] = (
+                    f"That would be less accurate than {self._best}, or tie and be slower."
+                )
         return None
 
     def _could_win(self, bundle: Bundle, method: str, cost: Cost) -> bool:

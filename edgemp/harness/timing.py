@@ -50,9 +50,8 @@ class Deadline:
 
     def check_unit(self, unit: str) -> None:
         if self.unit not in (None, unit):
-            raise EdgempError(
-                f"The deadline is in {self.unit}, but this target counts {unit}. Give it as a number of {unit}."
-            )
+            given = "a time" if self.unit == NANOSECONDS else f"in {self.unit}"
+            raise EdgempError(f"The deadline is {given}, but this target counts {unit}. Give it as a number of {unit}.")
 
 
 def time_device(device: Device, rows: Float32) -> Timing:

@@ -17,6 +17,7 @@ from edgemp.report.tables import Cells, as_table, duration
 from edgemp.trust.findings import NO_UNCERTAINTY, Finding
 
 _TITLES: dict[Resource, str] = {"deadline": "Time", "flash": "Flash", "ram": "RAM"}
+_INTERRUPTED_AT = 5  # times the 99th percentile: no slow branch costs so much
 
 
 class Line(NamedTuple):
@@ -53,6 +54,11 @@ def checklist(result: Deployment) -> Iterator[Line]:
         allowed = "No limit was set." if limit is None else f"The budget is {_amount(best.cost, resource, limit)}."
         used = f"{_amount(best.cost, resource, best.cost.used[resource])} {_unit(best.cost, resource)}"
         yield Line(_TITLES[resource], None if limit is None else resource not in best.cost.excess, f"{used}. {allowed}")
+    if accuracy := result.audit[0].accuracy:
+        rmse, least = max(each.rmse for each in accuracy.values()), min(each.coverage for each in accuracy.values())
+        yield Line(
+            "Truth", None, f"Of the outputs, the largest RMSE is {rmse:.3g}, and the least coverage {least:.0%}."
+        )
     if guard := best.bundle.guard:
         yield Line("Guard", None, f"The status warns of inputs unlike the {guard.rows:,} rows that it was fitted on.")
     if checked := result.verification:
@@ -69,10 +75,16 @@ def notes(result: Deployment) -> Iterator[str]:
     if best.method == "plain":
         yield (
             "The model has no dropout, members or sensor noise, and no truth was given. So it runs as plain, with no"
-            " variance: act on the guard's status, which warns of unfamiliar inputs."
+            " variance: act on the guard's status, which warns of unfamiliar inputs. If it was trained with dropout,"
+            " an export in eval mode has removed that: export it in training mode, or give --dropout."
         )
     elif best.bundle.calibration is None:
         yield "The variance is the model's own. Give --truth to calibrate it to real errors."
+    if result.passed and best.method != DEFAULT_METHOD:
+        yield (
+            f"A bundle does not record the method. For the header's results, give method={best.method!r} to compile,"
+            f" and --method {best.method} to predict and emit."
+        )
     if best.cost.predict_only and result.passed:
         yield "To fit the RAM, the header defines PREDICT_ONLY, so it has no linearize. With emit, define it yourself."
     if result.source.calibration and best.bundle.calibration is not result.source.calibration:
@@ -100,12 +112,19 @@ def remedies(result: Deployment) -> Iterator[str]:
         yield "Check the target's compiler and flags. `edgemp verify` shows each check's error."
     elif accurate:
         each = min(accurate, key=lambda each: max(each.cost.excess.values()))
-        flags = " ".join(f"--{resource} {each.cost.used[resource]}" for resource in each.cost.excess)
+        units = {"deadline": "ns"} if each.cost.measured.unit == NANOSECONDS else {}
+        flags = " ".join(f"--{over} {each.cost.used[over]}{units.get(over, '')}" for over in each.cost.excess)
         yield f"{each} is accurate enough, and would fit with {flags}."
     elif report.recommended and not report.methods[DEFAULT_METHOD].within_tolerance:
         yield f"Sample instead: the audit recommends {report.recommended}, which `edgemp emit --method mc` writes."
         yield "A lower dropout rate, less sensor noise or wider layers bring the single shot closer."
-    if result.best is None or not result.best.fits:
+    if result.best and _was_interrupted(result.best.cost):
+        usual = _amount(result.best.cost, "deadline", result.best.cost.measured.timing.p99)
+        yield (
+            f"99 calls in 100 took at most {usual}, so the worst was probably interrupted by the operating system."
+            " Run it on a quiet core, or at real-time priority."
+        )
+    elif result.best is None or not result.best.fits:
         yield "A smaller network or a larger target would help" + (
             "." if "quantize" in steps_left(result.source) else ", or the model itself, which deploy can quantise."
         )
@@ -135,7 +154,9 @@ def candidate_cells(result: Deployment) -> Cells:
 def candidate_notes(result: Deployment) -> Iterator[str]:
     if not all(each.is_final for each in result.candidates):
         yield "* Over the budget before the later steps, so its figures are without them."
-    yield from (f"Skipped {name}. {reason}" for name, reason in result.skipped.items() if name != "refine")
+    skipped = {name: reason for name, reason in result.skipped.items() if name != "refine"}
+    for reason in dict.fromkeys(skipped.values()):
+        yield f"Skipped {', '.join(name for name in skipped if skipped[name] == reason)}. {reason}"
 
 
 def deployment_summary(result: Deployment) -> RenderableType:
@@ -183,6 +204,12 @@ def _candidate_json(each: Candidate) -> dict[str, object]:
         "fits": each.fits,
         "final": each.is_final,
     }
+
+
+def _was_interrupted(cost: Cost) -> bool:
+    timing = cost.measured.timing
+    is_late = cost.measured.unit == NANOSECONDS and "deadline" in cost.excess
+    return is_late and timing.max > _INTERRUPTED_AT * timing.p99
 
 
 def _amount(cost: Cost, resource: Resource, amount: float | None) -> str:

@@ -46,8 +46,13 @@ def find_layout(sample: list[Row], separator: str, width: int | None, names: Seq
     is_unnamed = header[:1] == [""] and columns[0] == 0 and separator != " "
     if is_unnamed and (len(columns) != width or all(cells[0].isdigit() for cells in data)):
         columns.pop(0)  # the index that pandas and R write
-    if width not in (None, len(columns)):
-        remedy = f"Head them {', '.join(names)}." if names else "Keep just those, or give the model's columns names."
+    if width is not None and width != len(columns):
+        remedy = (
+            "Keep just those, or name them: --input-names or --output-names."
+            if len(columns) > width
+            else "Add the missing ones."
+        )
+        remedy = f"Head them {', '.join(names)}." if names else remedy
         raise EdgempError(f"row {rows[start][0]} has {len(columns)} columns, but {width} are needed. {remedy}")
     if names and header and not header[-1].isdigit():
         warn_taken_in_order(names, "the table")

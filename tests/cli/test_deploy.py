@@ -55,6 +55,7 @@ def test_a_policy_without_dropout_gets_plain_and_a_guard(run):
     result, bundle = json.loads(printed.out), edgemp.load("my out/arm_1.emp")
     assert (result["passed"], result["method"], result["precision"]) == (True, "plain", "float32")
     assert "no dropout" in result["notes"][0]
+    assert "--method plain" in result["notes"][1]
     assert "Measuring plain in float32" in printed.err
     predictor, (wanted,) = (
         edgemp.compile(bundle, "plain"),

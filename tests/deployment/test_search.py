@@ -10,7 +10,7 @@ from edgemp.deployment import Budget, Search, search
 from edgemp.deployment.candidates import Errors
 from edgemp.harness.benchmark import Measurement
 from edgemp.harness.building import DoesNotFitError
-from edgemp.harness.device import INSTRUCTIONS, Memory
+from edgemp.harness.device import INSTRUCTIONS, NANOSECONDS, Memory
 from edgemp.harness.timing import Deadline, Timing
 from edgemp.report import deployment as report
 from edgemp.report.deployment_html import deployment_page
@@ -32,7 +32,7 @@ LATER_STEPS = 10
 def deploy(monkeypatch):
     toolchains.require("cc")
 
-    def run(bundle=None, rounding=0.005, largest=4010, agrees=True, deadline=None, **budget):
+    def run(bundle=None, rounding=0.005, largest=4010, agrees=True, deadline=None, pause=0, **budget):
         refined = []
 
         def measure(bundle, target, method, deadline):
@@ -41,7 +41,9 @@ def deploy(monkeypatch):
                 raise DoesNotFitError("The model does not fit.")
             time = int(TIMES[method.name] * SLOWDOWN[precision]) + extra
             memory = Memory(900, FLASH[precision] + extra, 100, predict_workspace=300)
-            return Measurement(Timing(time - 1, time, time, 1), memory, INSTRUCTIONS, None)
+            return Measurement(
+                Timing(time - 1, time, time + pause, 1), memory, NANOSECONDS if pause else INSTRUCTIONS, None
+            )
 
         def judge(bundle, method):
             median = ERRORS[method] + rounding * (bundle.network.precision == "int8")
@@ -93,6 +95,8 @@ def test_the_most_accurate_final_build_that_fits_is_kept(deploy, options, kept, 
     [
         ({"flash": 500}, "Nothing fits the budget. The nearest is diagonal in int8", "would fit with --flash 1010"),
         ({"deadline": 100, "rounding": 0.02}, "diagonal in int8, is outside", "would fit with --deadline 110"),
+        ({"deadline": 1000, "pause": 9000}, "Nothing fits the budget", "interrupted by the operating system"),
+        ({"deadline": 50, "pause": 1}, "Nothing fits the budget", "would fit with --deadline 86ns"),
         ({"largest": 10}, "too large for host", "A smaller network"),
         ({"agrees": False}, "does not compute what the reference does", "compiler"),
     ],
