@@ -70,12 +70,14 @@ def deliver(status: int, outputs: int, full: Const[bool], mean_in: In, spread_in
         if not is_finite(mean_in[i]) or spread_in[i * step] < 0.0:
             status |= Status.NOT_FINITE
     if status & (Status.NOT_FINITE | Status.NO_UNCERTAINTY) != 0:
+        infinity = math.inf  # C reads it through a volatile, so no compiler would take it out of the loop
         for i in range(size):
-            spread[i] = math.inf if i % step == 0 else 0.0
+            spread[i] = infinity if i % step == 0 else 0.0
     if status & Status.NOT_FINITE != 0:
         status = Status.NOT_FINITE
+        unknown = math.nan
         for i in range(outputs):
-            mean[i] = math.nan
+            mean[i] = unknown
     return status
 
 

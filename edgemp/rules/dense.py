@@ -8,6 +8,7 @@ from edgemp.rules.language import (
     In,
     Lanes,
     Out,
+    apart,
     fma,
     inline,
     lane_count,
@@ -50,6 +51,7 @@ class Tiling:
     """Sets the function's name apart from other products'."""
 
 
+@apart
 def multiply(tiling: Const[Tiling], weights: In, bias: In | None, x: In, y: Out, x2: In | None, y2: Out | None) -> None:
     """y = W x + bias and, where there is a y2, y2 = (W * W) x2. Weights are squared in registers, and read once."""
     for panel in range(tiling.panels):

@@ -12,6 +12,7 @@ from edgemp.rules.language import (
     Const,
     In,
     Out,
+    apart,
     first_lane,
     fma,
     lane_count,
@@ -41,6 +42,7 @@ def counters(key: In, sample: int, width: int) -> Bits:
     return (truncate(splat(key[0])) << 16) + truncate(splat(key[1])) + splat_bits(sample) * width + lane_indices()
 
 
+@apart
 def drop_at_random(
     rows: int, width: int, stride: int, rate: Const[float], key: In, first: int, x: In, x_stride: int, y: Out
 ) -> None:

@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 from edgemp import EdgempError, harness
+from edgemp.emit.firmware import Coverage
 from edgemp.emit.headers import as_model, header_for
 from edgemp.emit.projects import emission
 from edgemp.emit.targets import find_target
@@ -46,10 +47,11 @@ def test_one_image_verifies_and_times_every_method(tmp_path, monkeypatch):
     assert tuple(verified.methods) == tuple(timed.methods) == tuple(METHODS)
     assert timed.unit == "instructions"
     assert timed.speed_up("plain") > timed.speed_up("diagonal") > timed.speed_up("skew") > 1
-    with running(FOR_SIZE, as_model(header_for(BUNDLE, Method("adjoint"), FOR_SIZE))) as alone:
-        assert timed.methods["adjoint"].timing.max == pytest.approx(
-            timing.time_device(alone, BUNDLE.test_inputs).max, rel=0.05
-        )
+    for method in ("diagonal", "adjoint", "skew"):  # sharing an image must not slow a model
+        model = as_model(header_for(BUNDLE, Method(method), FOR_SIZE))
+        with running(FOR_SIZE, model, Coverage.WITH_LINEARIZE) as alone:
+            alone_max = timing.time_device(alone, BUNDLE.test_inputs).max
+        assert timed.methods[method].timing.max == pytest.approx(alone_max, rel=0.002)
 
 
 def test_an_image_with_one_method_is_judged_on_that(tmp_path):

@@ -117,6 +117,7 @@ class Translator:
         function = ir.Function(self.names.unique(name), inspect.getdoc(rule) or "", [], statements, body.results)
         read = set(function.expressions())
         used = [variable for variable in variables.values() if variable in read]
+        inlined |= len(body.results) > 1
         return replace(function, parameters=used, inlined=inlined, apart=rule in language.APART), [
             variable.name for variable in used
         ]
