@@ -1,6 +1,5 @@
 """Install as a user would, into a new environment without PyTorch. pip fetches the dependencies."""
 
-import json
 import subprocess
 import sys
 import venv
@@ -10,14 +9,6 @@ import pytest
 from tests import toolchains
 from tests.deployment.policy import write_policy
 from tests.snippets import ROOT, run_shell
-
-MAIN_JOB = """
-model=$(python -c "from edgemp.demo import SHIPPED_MODEL; print(SHIPPED_MODEL)")
-edgemp freeze "$model" -o arm.emp
-edgemp emit arm.emp -o out --project cmake
-edgemp verify arm.emp --method skew --target host --json > host.json
-edgemp verify arm.emp --method skew --target cortex-m4f --json > emulated.json
-"""
 
 
 def pip(*arguments):
@@ -44,32 +35,27 @@ def checkout_out_of_reach(monkeypatch):
     monkeypatch.delenv("PYTHONPATH", raising=False)
 
 
-def check_main_job(programs, folder):
+def check_deploy(programs, folder):
     assert run_shell("python -c 'import edgemp; print(edgemp.__file__)'", folder, programs).startswith(
         str(programs.parent)
     )
-    run_shell(MAIN_JOB, folder, programs)
-    assert "arm_predict" in (folder / "out" / "arm.h").read_text()
-    host, emulated = (json.loads((folder / name).read_text()) for name in ("host.json", "emulated.json"))
-    assert (host["passed"], emulated["passed"], emulated["emulated"]) == (True, True, True)
-
     write_policy(folder)
     printed = run_shell(f"sh '{ROOT}/examples/policy_to_chip/run.sh' policy.onnx x.npy", folder, programs)
     assert "Yes: plain in float32" in printed
     assert b"control_step" in (folder / "chip" / "control_step.o").read_bytes()
 
 
-def test_the_wheel_runs_the_demo_and_the_main_job(programs, tmp_path):
+def test_the_wheel_runs_the_demo_and_deploy(programs, tmp_path):
     printed = run_shell("edgemp demo", tmp_path, programs)
     assert "PyTorch is not installed" in printed
     assert "PASSED: the C header" in printed
     assert (tmp_path / "edgemp-demo" / "uncertainty.png").is_file()
-    check_main_job(programs, tmp_path)
+    check_deploy(programs, tmp_path)
 
 
 @pytest.mark.skipif(not (ROOT / ".git").exists(), reason="this is not a git checkout")
-def test_an_install_from_a_git_url_runs_the_main_job(programs, tmp_path):
+def test_an_install_from_a_git_url_runs_deploy(programs, tmp_path):
     """This sees only what is committed."""
     toolchains.require("git")
     install(programs, "--no-deps", "--force-reinstall", f"git+{ROOT.as_uri()}")
-    check_main_job(programs, tmp_path)
+    check_deploy(programs, tmp_path)

@@ -45,7 +45,7 @@ class CompiledHeader:
 
 @pytest.fixture
 def build_header(tmp_path_factory):
-    def build(bundle, method, instruction_set="scalar", flags=("-O1",), compiler=("gcc",)):
+    def build(bundle, method, instruction_set="scalar", flags=("-O0",), compiler=("gcc",)):
         require("gcc")
         folder = tmp_path_factory.mktemp("header")
         (folder / "net.h").write_text(Header(bundle, method, instruction_set).text)

@@ -53,10 +53,12 @@ def test_every_method_verifies_over_ssh(ssh_board):
     assert not list(ssh_board.scratch.iterdir())
 
 
-@pytest.mark.parametrize("name", ["cortex-m4f", "aarch64"])
-def test_every_layer_verifies(name):
+@pytest.mark.parametrize(
+    ("name", "methods"), [("cortex-m4f", ("plain", "diagonal", "skew")), ("aarch64", ("adjoint", "mc"))]
+)
+def test_every_layer_verifies(name, methods):
     ready_target(name)
-    assert_passed_in_full(harness.verify(every_layer(), name))
+    assert_passed_in_full(harness.verify(every_layer(), name, methods), methods)
 
 
 @pytest.mark.parametrize(

@@ -164,22 +164,22 @@ class Names:
 
 def walk(part: Statement | Expression | None) -> Iterator[Expression]:
     """Every expression that is evaluated inside `part`."""
-    children: tuple[Statement | Expression | None, ...] = ()
-    match part:
-        case Apply() | Call():
-            children = part.arguments
-        case Declare() | Assign():
-            children = (part.value,)
-        case Do():
-            children = (part.effect,)
-        case For():
-            children = (part.start, part.stop, *part.body)
-        case If():
-            children = (part.condition, *part.body, *part.otherwise)
-    if isinstance(part, Expression):
-        yield part
-    for child in children:
-        yield from walk(child)
+    pending = [part]
+    while pending:
+        part = pending.pop()
+        if isinstance(part, Expression):
+            yield part
+        match part:
+            case Apply() | Call():
+                pending += reversed(part.arguments)
+            case Declare() | Assign():
+                pending.append(part.value)
+            case Do():
+                pending.append(part.effect)
+            case For():
+                pending += reversed((part.start, part.stop, *part.body))
+            case If():
+                pending += reversed((part.condition, *part.body, *part.otherwise))
 
 
 def with_callees(entries: list[Function]) -> list[Function]:
