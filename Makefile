@@ -7,13 +7,17 @@ TORCH := torch==2.13.0
 INSTALL := $(BIN)/pip install --quiet --no-compile $(TORCH) --editable
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint toolchains
+.PHONY: demo test walkthroughs lint toolchains
 
 demo: .venv/demo-installed
 	$(BIN)/edgemp demo
 
 test: .venv/test-installed toolchains
-	$(BIN)/pytest -n auto --dist worksteal
+	$(BIN)/pytest -n auto --dist worksteal --ignore tests/walkthroughs
+
+# These follow the README, the demo, the tutorial, the examples and the ways to install, as a reader would.
+walkthroughs: .venv/test-installed toolchains
+	$(BIN)/pytest -n auto --dist loadfile tests/walkthroughs
 
 toolchains:
 	.ci/toolchains
@@ -28,9 +32,9 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 .venv/demo-installed: pyproject.toml | $(BIN)/pip
-	$(INSTALL) ".[torch]"
+	$(INSTALL) ".[logs,torch]"
 	touch $@
 
 .venv/test-installed: pyproject.toml | $(BIN)/pip
-	$(INSTALL) ".[dev]"
+	$(INSTALL) ".[dev,logs]"
 	touch $@

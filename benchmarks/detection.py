@@ -8,26 +8,30 @@ import argparse
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import gymnasium
 import numpy as np
 import torch
+from sklearn.neighbors import LocalOutlierFactor, NearestNeighbors
 from torch import nn
 
 import edgemp
 from benchmarks.markdown_table import print_table
 from benchmarks.papers.training import train
 from edgemp import Status
+from edgemp.trust.familiarity import distances, hidden_vectors
 
 STEPS, ONSET, WINDOW = 200, 100, 50
 TRAINING_RUNS, FITTING_RUNS, TRIAL_RUNS = 100, 40, 20
 WIDTH, EPOCHS, BATCH, MEMBERS = 128, 40, 128, 3
+FITTING_LOGS, NEIGHBOURS = 5, 5
 
 
 @dataclass(frozen=True)
 class Trouble:
-    """From the step ONSET on."""
+    """A trouble starts at the step ONSET, and lasts to the end of the run."""
 
     other_gait: bool = False
     effort: float = 1
@@ -52,7 +56,7 @@ TROUBLES = {
 
 
 def simulate(name, seed, trouble, run):
-    """Rows of the state, the command, and the state's change. Each motor follows a sine, with its gait's phase."""
+    """Return a run's states and commands, and the states' changes. Each motor follows a sine, in its gait's phase."""
     world = gymnasium.make(name).unwrapped
     motors, rng = world.action_space.shape[0], np.random.default_rng([seed, run])
     gaits = np.random.default_rng(seed).uniform(-np.pi, np.pi, (2, motors)) + rng.normal(0, 0.15, motors)
@@ -75,7 +79,7 @@ class Study:
         self.cache.mkdir(parents=True, exist_ok=True)
 
     def logs(self, title, first, count):
-        """Inputs and outputs, each of shape (count, STEPS, width)."""
+        """Return inputs and outputs, each of shape (count, STEPS, width)."""
         path = self.cache / f"{title} {first} {count}.npz"
         if not path.exists():
             runs = [simulate(self.name, self.seed, TROUBLES[title], first + run) for run in range(count)]
@@ -97,16 +101,20 @@ class Study:
         return edgemp.freeze(networks, x, allow_deterministic=True, **scalers)
 
     def predictors(self, rate, members=1):
-        """Calibrated without the guard, and after it."""
-        bundle, (x, y) = self.frozen(rate, members), map(np.vstack, self.logs("None", 1_000, FITTING_RUNS))
+        """Return one predictor that is calibrated without the guard, and one that is calibrated after it."""
+        bundle = self.frozen(rate, members)
+        x, y = (edgemp.Log(list(runs)) for runs in self.fitting_log(0))
         return [edgemp.compile(edgemp.calibrate(each, x, y)) for each in (bundle, edgemp.guard(bundle, x))]
+
+    def fitting_log(self, number):
+        return self.logs("None", 1_000 + number * FITTING_RUNS, FITTING_RUNS)
 
     def trial(self, title):
         return self.logs(title, 2_000, FITTING_RUNS * 3 if title == "None" else TRIAL_RUNS)
 
 
 def alarms(predictor, x, y):
-    """The share of the rows after the onset with each bit, and of the runs whose monitor fires soon after it."""
+    """Give the percentage of the rows after the onset with each bit, and of the runs whose monitor soon fires."""
     statuses, fired = [], []
     for inputs, measured in zip(x, y, strict=True):
         watch = predictor.monitor()
@@ -120,6 +128,53 @@ def alarms(predictor, x, y):
 def coverage(predictor, x, y):
     mean, variance = predictor(np.vstack(x[:, ONSET:]))
     return f"{100 * np.mean((np.vstack(y[:, ONSET:]) - mean) ** 2 <= 1.645**2 * variance):.0f}"
+
+
+def guard_detector(bundle, runs):
+    """A detector is a function from rows to scores, which flags a score above 1, and the count of its numbers."""
+    guarded = edgemp.guard(bundle, edgemp.Log(list(runs)))
+    guard, (low, high) = guarded.guard, guarded.input_range
+    hidden = hidden_vectors(guarded, guard.hidden.layer)
+
+    def score(x):
+        of_range = (np.abs(2 * x - low - high) / (high - low)).max(1) ** 2
+        of_inputs, of_hidden = distances(guard.inputs, x), distances(guard.hidden, hidden(x))
+        return np.max([of_range, of_inputs / guard.inputs.limit, of_hidden / guard.hidden.limit], axis=0)
+
+    return score, guard.inputs.projection.size + guard.hidden.projection.size
+
+
+def nearest_neighbours(rows):
+    model = NearestNeighbors(n_neighbors=NEIGHBOURS).fit(rows)
+    return lambda x: model.kneighbors(x)[0].mean(1)
+
+
+def local_outlier_factor(rows):
+    model = LocalOutlierFactor(novelty=True).fit(rows)
+    return lambda x: -model.score_samples(x)
+
+
+def peer_detector(fit, runs):
+    """A peer reads standardised inputs. Its limit is the 99.9th percentile over runs that were left out in turn."""
+    centre, spread = runs.mean((0, 1)), runs.std((0, 1))
+    scaled, fold = (runs - centre) / spread, np.arange(len(runs)) % 5
+    unseen = [fit(np.vstack(scaled[fold != each]))(np.vstack(scaled[fold == each])) for each in range(5)]
+    # The guard sets a fall aside, so the peers take the median of the folds, which one fall does not move.
+    limit, score = np.median(np.percentile(unseen, 99.9, axis=1)), fit(np.vstack(scaled))
+    return lambda x: score((x - centre) / spread) / limit, runs.size
+
+
+def detection_figures(study, detector):
+    """Fit the detector to several logs, and give the median and the range of each percentage."""
+    healthy, new_gait = np.vstack(study.trial("None")[0]), np.vstack(study.trial("A new gait")[0][:, ONSET:])
+    figures = []
+    for number in range(FITTING_LOGS):
+        score, size = detector(study.fitting_log(number)[0])
+        usual, strange = score(healthy), score(new_gait)
+        figures.append([np.mean(usual > 1), np.mean(strange > 1), np.mean(strange > np.percentile(usual, 99))])
+    columns = zip(100 * np.transpose(figures), (2, 1, 1), strict=True)
+    cells = [f"{np.median(each):.{n}f} ({each.min():.{n}f} to {each.max():.{n}f})" for each, n in columns]
+    return [*cells, f"{size:,}"]
 
 
 def main():
@@ -149,6 +204,15 @@ def main():
     print_table(
         ["Coverage, %", "Familiar", "With the guard", "New gait", "With the guard"],
         ([name, *(coverage(each, *trial) for trial in trials for each in pair)] for name, pair in models.items()),
+    )
+    detectors = {
+        "The guard": partial(guard_detector, study.frozen(0, 1)),
+        f"{NEIGHBOURS} nearest neighbours": partial(peer_detector, nearest_neighbours),
+        "LocalOutlierFactor": partial(peer_detector, local_outlier_factor),
+    }
+    print_table(
+        ["Detector", "False alarms", "New gait found", "Found at 1% false alarms", "Numbers stored"],
+        ([name, *detection_figures(study, detector)] for name, detector in detectors.items()),
     )
 
 

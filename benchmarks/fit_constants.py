@@ -1,4 +1,4 @@
-"""Fit the constants that the activation rules use, and write them to edgemp/rules/constants.py.
+"""Fit the constants that the activation rules use, and write them to edgemp/rules/activations/constants.py.
 
 Usage: python -m benchmarks.fit_constants. It prints the worst error of each fit.
 """
@@ -15,7 +15,7 @@ from scipy import linalg, optimize, special, stats
 from edgemp.graph.layers import Activation, Input
 from edgemp.reference.quadrature import activation_moments
 
-OUTPUT = Path(__file__).parents[1] / "edgemp/rules/constants.py"
+OUTPUT = Path(__file__).parents[1] / "edgemp/rules/activations/constants.py"
 TAIL_CUTOFF = 5.5
 MILLS_SCALE = 0.25
 RIDGE = 0.03

@@ -1,4 +1,4 @@
-"""Single-shot MC dropout uncertainty for trained MLPs.
+"""Give a trained network an uncertainty estimate that is cheap enough for a control loop.
 
 The names in `__all__` are the public interface. Submodules are internal.
 """
@@ -13,6 +13,7 @@ from edgemp.status import Status
 __all__ = [
     "Bundle",
     "EdgempError",
+    "Log",
     "Predictor",
     "Status",
     "audit",
@@ -26,8 +27,9 @@ __all__ = [
     "refine",
 ]
 
-# Imported on first use, so that a robot that only predicts loads nothing but NumPy and Numba.
+# These are imported on first use, so that a robot that only predicts loads nothing but NumPy and Numba.
 _HOMES = {
+    "Log": "logs",
     "Predictor": "predictor",
     "compile": "predictor",
     "emit_c": "emit",
@@ -46,6 +48,7 @@ if TYPE_CHECKING:
     from edgemp.fitting.quantizing import quantize
     from edgemp.fitting.refining import refine
     from edgemp.importers import freeze
+    from edgemp.logs import Log
     from edgemp.predictor import Predictor, compile
     from edgemp.trust import audit
 else:

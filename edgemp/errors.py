@@ -2,4 +2,4 @@
 
 
 class EdgempError(Exception):
-    """Something that the user can put right. The message names the cause and the remedy."""
+    """This is raised for anything that the user can put right. The message names the cause and the remedy."""

@@ -1,5 +1,6 @@
-"""The ways to estimate the moments of a network's output. Code asks for a method's traits, never for its name."""
+"""The ways to estimate the moments of a network's output."""
 
+import math
 from dataclasses import dataclass
 from numbers import Integral
 
@@ -8,6 +9,8 @@ from edgemp.errors import EdgempError
 
 @dataclass(frozen=True, kw_only=True)
 class Traits:
+    """These say what a method does, so that other code need not know the methods by name."""
+
     uncertain: bool = True
     """It gives a variance. Otherwise dropout is off, and sensor noise is ignored."""
     sampled: bool = False
@@ -15,7 +18,7 @@ class Traits:
     correlated: bool = False
     """A backward sweep restores the correlation between units."""
     skewed: bool = False
-    """That sweep also follows curvature, and dropout on a few inputs is listed case by case."""
+    """That sweep also follows curvature, and the masks of a dropout on only a few inputs are enumerated."""
 
     @property
     def single_shot(self) -> bool:
@@ -29,7 +32,7 @@ METHODS = {
     "mc": Traits(sampled=True),
     "plain": Traits(uncertain=False),
 }
-"""The single shots come most thorough first: each does all the work of the next."""
+"""The single-shot methods are listed from the most thorough down, and each does all the work of the next."""
 
 SINGLE_SHOTS = tuple(name for name, traits in METHODS.items() if traits.single_shot)
 DEFAULT_METHOD = "skew"
@@ -39,7 +42,7 @@ MAX_SAMPLES = 1_000_000
 
 @dataclass(frozen=True)
 class Method:
-    """A method and its settings. Only a sampled method reads `samples` and `seed`."""
+    """This is a method with its settings. Only a sampled method reads `samples` and `seed`."""
 
     name: str = DEFAULT_METHOD
     samples: int = DEFAULT_SAMPLES
@@ -58,6 +61,6 @@ class Method:
         return METHODS[self.name]
 
     def shared_among(self, members: int) -> list["Method"]:
-        """An ensemble's members each get their own masks, and an even share of the samples, rounded up."""
-        samples = max(-(-self.samples // members), 2)
+        """Give each member of an ensemble its own seed, and an equal part of the samples, rounded up."""
+        samples = max(math.ceil(self.samples / members), 2)
         return [Method(self.name, samples, self.seed * members + index) for index in range(members)]

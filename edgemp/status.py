@@ -7,9 +7,9 @@ class Status(IntFlag):
     """A status of 0 means that the result can be used."""
 
     NOT_FINITE = 1
-    """A non-finite input, an overflow, or a value outside a function's domain. Means are NaN and variances infinite."""
+    """An input is not finite, or a value overflowed or left its domain. The means are NaN and variances infinite."""
     NO_UNCERTAINTY = 2
-    """Neither dropout nor sensor noise. Means are valid and variances infinite."""
+    """There is neither dropout nor sensor noise. The means are valid, and the variances are infinite."""
     INPUT_OUT_OF_RANGE = 4
     """The input lies outside what `guard` or `calibrate` saw."""
     VARIANCE_HIGH = 8
@@ -17,7 +17,7 @@ class Status(IntFlag):
     UNFAMILIAR = 16
     """The input is far from the rows that `guard` saw."""
     MODEL_MISMATCH = 32
-    """From a monitor only: recent measurements do not fit the predictions."""
+    """Recent measurements do not fit the predictions. Only a monitor sets this."""
 
 
 UNUSABLE = int(Status.NOT_FINITE | Status.NO_UNCERTAINTY)

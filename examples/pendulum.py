@@ -30,7 +30,8 @@ def log(rows, rng):
 
 def train(inputs, targets):
     inputs, targets = torch.tensor(inputs).float(), torch.tensor(targets).float()
-    model = nn.Sequential(nn.Linear(3, 32), nn.Tanh(), nn.Linear(32, 64), nn.ReLU(), nn.Dropout(0.05), nn.Linear(64, 1))
+    hidden = nn.Linear(3, 32), nn.Tanh(), nn.Linear(32, 64), nn.ReLU(), nn.Dropout(0.05)
+    model = nn.Sequential(*hidden, nn.Linear(64, targets.shape[1]))
     optimiser = torch.optim.Adam(model.parameters(), lr=0.01)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, TRAINING_STEPS)
     for batch in torch.randint(len(inputs), (TRAINING_STEPS, 128)):

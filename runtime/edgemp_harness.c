@@ -1,18 +1,23 @@
-/* The device's side of `edgemp verify` and `edgemp bench`. docs/targets.md describes the protocol. */
+/* The device's side of `edgemp verify` and `edgemp bench`.
+ *
+ * Requests and replies are frames, as edgemp_frame.h describes, and floats cross as their bits. The bytes of a frame's
+ * first word are the version, the kind, a sequence number, and which of the image's models is meant. A request's second
+ * word is a count of calls. The device sends ACCEPTED when it begins to compute, and then the RESULT. After a damaged
+ * frame, a reset or a silence, the desktop repeats its request. */
 #include "edgemp_frame.h"
 #include "edgemp_port.h"
 
 /* How much of each model the image holds. The later levels cost flash and RAM that `predict` alone does not need. */
 #define EDGEMP_PREDICT_ONLY 0
-#define EDGEMP_WITH_LINEARIZE 1 /* and the self-test */
+#define EDGEMP_WITH_LINEARIZE 1
 #define EDGEMP_WITH_INPUT_COVARIANCE 2
 
 typedef int (*edgemp_predict_function)(const float *x, float *mean, float *variance);
 
 typedef struct {
     const char *sha256, *method;
-    uint32_t samples, workspace_bytes;
-    edgemp_predict_function predict;
+    uint32_t samples, workspace_bytes, state_bytes;
+    edgemp_predict_function predict; /* For a model with a state, this takes one step. */
     int (*selftest)(void);
     int (*linearize)(const float *x, const float *input_covariance, float *mean, float *covariance, float *jacobian);
 } edgemp_model;
@@ -26,8 +31,8 @@ typedef struct {
 
 #define NOINLINE __attribute__((noinline))
 
-enum { VERSION = 1, MAX_TIMED_CALLS = 64 };
-enum { DESCRIBE = 1, PREDICT, LINEARIZE, SELFTEST, TIME, TIME_NOTHING, MEASURE_STACK };
+enum { VERSION = 2, MAX_TIMED_CALLS = 64 };
+enum { DESCRIBE = 1, PREDICT, LINEARIZE, SELFTEST, TIME, TIME_NOTHING, MEASURE_STACK, RESET };
 enum { STARTED = 128, ACCEPTED, RESULT, DAMAGED, REFUSED, FAULT };
 
 #define MODELS (sizeof edgemp_models / sizeof edgemp_models[0])
@@ -103,7 +108,9 @@ static NOINLINE __attribute__((no_sanitize_address)) void paint_stack(void) {
 
 /* The model's frames fall where paint_stack's was, and the deepest of them ends where the paint begins. */
 static NOINLINE __attribute__((no_sanitize_address)) uint32_t stack_of_one_call(void) {
+#if defined(__unix__) || defined(__APPLE__)
     measured(x, results, results + OUTPUTS); /* A first call may run the dynamic linker. */
+#endif
     paint_stack();
     measured(x, results, results + OUTPUTS);
     const volatile uint32_t *area = (const volatile uint32_t *)paint_bottom;
@@ -135,14 +142,14 @@ static bool is_valid(const request *asked) {
     if (asked->version != VERSION || asked->model >= MODELS || asked->calls > MAX_TIMED_CALLS) return false;
     switch (asked->command) {
     case DESCRIBE:
+    case RESET:
+    case SELFTEST:
     case TIME_NOTHING:
         return asked->floats == 0;
     case PREDICT:
     case TIME:
     case MEASURE_STACK:
         return asked->floats == INPUTS;
-    case SELFTEST:
-        return HAS_LINEARIZE && asked->floats == 0;
     case LINEARIZE:
         return HAS_LINEARIZE && (asked->floats == INPUTS || asked->floats == INPUTS + INPUT_COVARIANCES);
     default:
@@ -165,6 +172,7 @@ static void describe(const request *asked, edgemp_unit unit, float ticks_per_uni
     edgemp_frame_send_text(model->method, 16);
     edgemp_frame_send_word(model->samples);
     edgemp_frame_send_word(model->workspace_bytes);
+    edgemp_frame_send_word(model->state_bytes);
     edgemp_frame_send_word(MODELS);
     edgemp_frame_send_word(INPUTS);
     edgemp_frame_send_word(OUTPUTS);
@@ -174,11 +182,16 @@ static void describe(const request *asked, edgemp_unit unit, float ticks_per_uni
     edgemp_frame_end();
 }
 
-static void run(const request *asked) {
+static void run(const request *asked, bool is_repeat) {
     static uint32_t words[MAX_TIMED_CALLS];
     const edgemp_model *model = &edgemp_models[asked->model];
     float *second = results + OUTPUTS;
 
+    /* The desktop repeats a request whose result was lost, and a state must not take that step twice. */
+    if (is_repeat && asked->command == PREDICT) {
+        send_result(asked, words, 1, 2 * OUTPUTS);
+        return;
+    }
     spoil_results();
     measured = asked->command == TIME_NOTHING ? predict_nothing : model->predict;
     switch (asked->command) {
@@ -193,11 +206,15 @@ static void run(const request *asked) {
         send_result(asked, words, 1, OUTPUTS * (1 + OUTPUTS + INPUTS));
         break;
     }
+#endif
     case SELFTEST:
         words[0] = (uint32_t)model->selftest();
         send_result(asked, words, 1, 0);
         break;
-#endif
+    case RESET:
+        edgemp_reset();
+        send_result(asked, words, 0, 0);
+        break;
     case TIME:
     case TIME_NOTHING:
         for (uint32_t call = 0; call < asked->calls; ++call) words[call] = time_one_call();
@@ -213,10 +230,14 @@ static void run(const request *asked) {
 }
 
 static void answer(edgemp_unit unit, float ticks_per_unit) {
+    static uint32_t last_heading;
+
     /* Replies are ignored: answering them would never end on a line that echoes. */
     if (edgemp_frame_length(&reader) < PREAMBLE) return;
     request asked = parse_request();
     if (asked.command >= STARTED) return;
+    const bool is_repeat = edgemp_frame_word(&reader, 0) == last_heading; /* it holds the sequence number */
+    last_heading = edgemp_frame_word(&reader, 0);
 
     if (!is_valid(&asked)) {
         notify(REFUSED, asked.sequence);
@@ -224,7 +245,7 @@ static void answer(edgemp_unit unit, float ticks_per_unit) {
         describe(&asked, unit, ticks_per_unit);
     } else {
         notify(ACCEPTED, asked.sequence);
-        run(&asked);
+        run(&asked, is_repeat);
     }
 }
 

@@ -1,6 +1,7 @@
 """Small seeded networks and bundles, built without PyTorch."""
 
 from dataclasses import replace
+from functools import cache
 from itertools import product
 
 import numpy as np
@@ -9,7 +10,8 @@ from edgemp import Bundle, reference
 from edgemp.bundle import CALIBRATED_METHODS, Calibration, MethodFit
 from edgemp.bundle.guard import Distance, Guard
 from edgemp.bundle.refinement import Correction, Refinement
-from edgemp.graph import structure
+from edgemp.fitting.quantization.layers import Quantizer
+from edgemp.graph import guarded_layer, structure
 from edgemp.graph.features import Sources
 from edgemp.graph.layers import (
     Activation,
@@ -26,8 +28,9 @@ from edgemp.graph.layers import (
 )
 from edgemp.graph.network import Network
 from edgemp.graph.stages import staged
-from edgemp.importers.ensembles import joined
+from edgemp.importers.finishing.ensembles import joined
 from edgemp.methods import METHODS, SINGLE_SHOTS
+from edgemp.reference.sampling import with_states
 
 FUNCTIONS = ["relu", "leaky_relu", "elu", "clip", "exp", "tanh", "sigmoid", "softsign", "silu", "softplus", "gelu"]
 FUNCTIONS += ["gelu_tanh"]
@@ -201,6 +204,23 @@ def ensemble(*bundles, **fields):
     return bundle_of(joined([bundle.network for bundle in bundles]).output, **fields)
 
 
+def in_int8(bundle, rows=None):
+    """The bundle as `quantize` first rounds it, without the time that measuring it takes."""
+    leaves = with_states(bundle.network, bundle.test_inputs if rows is None else rows)
+    return replace(bundle, network=Quantizer(bundle.network, leaves).network(factorised=True))
+
+
+@cache
+def every_integer_rule():
+    """A whole int8 bundle. It has ragged layers that are wide enough for thin factors and for slopes of 8 bits."""
+    layers = Layers()
+    node = dropout(activation(layers.dense(Input(size=5), 70), "leaky_relu"))
+    node = dropout(activation(layers.dense(node, 66), "silu"))
+    node = dropout(activation(layers.dense(node, 12), "relu"))
+    rows = np.random.default_rng(0).normal(size=(256, 5))
+    return calibrated(guarded(refined(in_int8(bundle_of(layers.dense(node, 5)), rows))), variance_limit=1e38)
+
+
 def refined(bundle):
     """The bundle with a made-up correction of each single shot, whose factors range from 0.4 to 2.7."""
     rng, corrections = np.random.default_rng(3), {}
@@ -208,9 +228,11 @@ def refined(bundle):
         trunk = staged(member).trunk
         sources = Sources.of(trunk, METHODS[method], bundle.input_variance is not None)
         neutral = Correction.neutral(sources, trunk.output.width, "float32")
-        tables = {name: rng.normal(0, 0.2, table.shape) for name, table in vars(neutral).items()}
+        tables = {name: rng.normal(0, 0.2, table.shape) for name, table in vars(neutral).items() if name != "reads"}
         limits = {"floors": neutral.floors / 100, "lowest": neutral.lowest - 1, "highest": neutral.highest + 1}
-        corrections[Refinement.key(method, index)] = Correction(**tables | limits | {"steps": 5 * tables["steps"]})
+        corrections[Refinement.key(method, index)] = replace(
+            neutral, **tables | limits | {"scales": 5 * tables["scales"]}
+        )
     return replace(bundle, refinement=Refinement(corrections, {}))
 
 
@@ -218,14 +240,17 @@ def guarded(bundle):
     """The bundle with a made-up guard, which flags some rows of the standard normal and most that are larger."""
     rng = np.random.default_rng(3)
 
-    def distance(clusters, width):
+    def distance(clusters, network=None):
+        trunk = staged(network or bundle.network.members[0]).trunk
+        layer = guarded_layer.chosen(trunk)[0] if network else 0
+        width = structure.readable_layers(trunk)[layer].width
         projection = rng.normal(size=(clusters, 5, width)) / np.sqrt(5 * width)
         centre, scale = 0.1 * rng.normal(size=width), rng.uniform(0.5, 1.5, width)
-        return Distance(centre, scale, projection, 0.1 * rng.normal(size=(clusters, 5)), 2.5)
+        return Distance(centre, scale, projection, 0.1 * rng.normal(size=(clusters, 5)), 2.5, layer=layer)
 
-    bound, hidden = np.full(bundle.inputs, 4.0), structure.hidden_layer(staged(bundle.network.members[0]).trunk).width
-    distances = distance(3, bundle.inputs), distance(1, hidden), distance(1, hidden)
-    return replace(bundle, guard=Guard(100, -bound, bound, *distances))
+    bound, member = np.full(bundle.inputs, 4.0), bundle.network.members[0]
+    distances = distance(3), distance(1, member), distance(1, structure.without_dropout(member))
+    return replace(bundle, guard=Guard(100, *distances), input_range=(-bound, bound))
 
 
 def calibrated(bundle, variance_limit=1e6, variance_heads=(), monitor_limit=None):
@@ -234,6 +259,7 @@ def calibrated(bundle, variance_limit=1e6, variance_heads=(), monitor_limit=None
     fit = MethodFit(
         2 * ramp, 0.01 * ramp, 1.6 + 0 * ramp, variance_limit + 0 * ramp, bundle.guard and 0.1 * ramp, monitor_limit
     )
+    correlation = (-0.5) ** np.abs(ramp - ramp[:, None])
     bound = np.full(bundle.inputs, 4.0)
-    calibration = Calibration(0.9, dict.fromkeys(CALIBRATED_METHODS, fit), -bound, bound, variance_heads)
-    return replace(bundle, calibration=calibration)
+    calibration = Calibration(0.9, dict.fromkeys(CALIBRATED_METHODS, fit), variance_heads, correlation=correlation)
+    return replace(bundle, calibration=calibration, input_range=bundle.input_range or (-bound, bound))

@@ -43,13 +43,36 @@ def double(values):
     return torch.tensor(np.asarray(values), dtype=torch.float64)
 
 
-def run_in_torch(network, x, drop=lambda node, values: F.dropout(values, node.rate, training=True)):
+def pool_in_torch(node, maps):
+    for axis, windows, gap in zip((1, 2), node.windows, node.dilation, strict=True):
+        parts = [
+            (maps.index_select(axis, start + gap * torch.arange(count)), divisor) for start, count, divisor in windows
+        ]
+        maps = torch.stack([part.amax(axis) if node.kind == "max" else part.sum(axis) / n for part, n in parts], axis)
+    return maps
+
+
+def drop_in_torch(node, values):
+    masks = F.dropout(values.new_ones(*values.shape[:-1], node.masks), node.rate, training=True)
+    return values * masks.tile(node.width // node.masks)
+
+
+def run_in_torch(network, x, drop=drop_in_torch):
     values = {network.input: x}
     for node in network.nodes[1:]:
         x, *others = (values[source] for source in node.sources)
         match node:
             case graph.Dense():
                 y = F.linear(x, double(node.weight), double(node.bias))
+            case graph.Convolution():
+                weight = double(node.weight).reshape(node.channels, *node.kernel, -1).movedim(-1, 1)
+                maps = x.reshape(len(x), *node.size, -1).movedim(-1, 1)
+                y = F.conv2d(maps, weight, double(node.bias), node.stride, 0, node.dilation, node.groups)
+                y = y.movedim(1, -1).flatten(1)
+            case graph.Pool():
+                y = pool_in_torch(node, x.reshape(len(x), *node.size, -1)).flatten(1)
+            case graph.Gather():
+                y = F.pad(x, (0, 1), value=node.fill)[:, node.index()]
             case graph.Scale():
                 y = x * double(node.scale) + double(node.shift)
             case graph.Dropout():
@@ -58,7 +81,7 @@ def run_in_torch(network, x, drop=lambda node, values: F.dropout(values, node.ra
                 y = TORCH_ACTIVATIONS[node.kind](x, *node.parameters)
             case graph.Operation():
                 y = torch_operation(node.kind)(*node.operands([x, *others], list(double(node.constants))))
-            case graph.LayerNorm() if not node.is_standard:
+            case graph.LayerNorm() if node.margin or node.floor or not node.centred:
                 x = x - x.mean(-1, keepdim=True) if node.centred else x
                 spread = (x.square().mean(-1, keepdim=True) + node.epsilon).sqrt() + node.margin
                 y = x / spread.clamp(min=node.floor) * double(node.gain) + double(node.shift)
@@ -91,12 +114,12 @@ def torch_moments(network, row, samples=20_000, input_covariance=None):
 def exhaustive_moments(network, row):
     """The exact mean, covariance and expected Jacobian, from every mask."""
     sites = network.every(graph.Dropout)
-    rates = np.concatenate([np.full(site.width, site.rate) for site in sites])
+    rates = np.concatenate([np.full(site.masks, site.rate) for site in sites])
     kept = np.array(list(product([0, 1], repeat=len(rates))))
     weights = np.where(kept, 1 - rates, rates).prod(1)
-    masks = dict(zip(sites, double(kept / (1 - rates)).split([site.width for site in sites], 1), strict=True))
+    masks = dict(zip(sites, double(kept / (1 - rates)).split([site.masks for site in sites], 1), strict=True))
     x = double(np.tile(row, (len(kept), 1))).requires_grad_()
-    y = run_in_torch(network, x, lambda node, values: values * masks[node])
+    y = run_in_torch(network, x, lambda node, values: values * masks[node].tile(node.width // node.masks))
     jacobian = [torch.autograd.grad(double(weights) @ column, x, retain_graph=True)[0].sum(0) for column in y.T]
     y = y.detach().numpy()
     mean = weights @ y

@@ -9,7 +9,7 @@ import warnings
 
 import torch
 
-from benchmarks.speed import eigen, limits, microcontrollers, python_peers
+from benchmarks.speed import eigen, limits, microcontrollers, python_peers, sequences
 from edgemp.compiler.instruction_sets import host_instruction_set
 
 TABLES = {
@@ -19,6 +19,9 @@ TABLES = {
     "microcontrollers": microcontrollers.race,
     "microcontrollers-int8": microcontrollers.integers,
     "steps": microcontrollers.additions,
+    "sequences": sequences.from_python_table,
+    "sequences-microcontrollers": sequences.microcontroller_table,
+    "lengths": sequences.length_table,
     "batches": python_peers.batches,
     "activations": limits.activations,
     "mc": limits.monte_carlo,

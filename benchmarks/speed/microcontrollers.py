@@ -16,19 +16,22 @@ from benchmarks.speed.networks import Contestant
 from edgemp.emit.firmware import Model
 from edgemp.emit.headers import as_model, header_for
 from edgemp.emit.targets import find_target
-from edgemp.harness.building import running
+from edgemp.harness.building import DoesNotFitError, running
 from edgemp.harness.timing import time_device
+from edgemp.importers.finishing.ensembles import joined
 from edgemp.methods import Method
 
 np.seterr(all="warn", under="ignore")  # importing emlearn makes every underflow an error
 
 TARGETS = ("cortex-m0", "cortex-m4f", "cortex-m55", "aarch64")
+INTEGER_TARGETS = ("cortex-m0", "rv32imc", "cortex-m4f", "cortex-m55")
 
 ADAPTER = """
 #define NET_INPUTS {inputs}
 #define NET_OUTPUTS {outputs}
 #define NET_SHA256 "{sha256}"
 #define NET_METHOD "plain"
+#define net_selftest(work) 0
 typedef struct {{ int unused; }} net_workspace;
 static int net_predict(const float *x, float *mean, float *variance, net_workspace *work) {{ {call}; return 0; }}
 """
@@ -58,10 +61,13 @@ def with_emx_onnx_cgen(net):
 
 def instructions(net, target, model, atol=None):
     """The worst of eight rows. With `atol`, the plain pass is first held to PyTorch's."""
-    with running(replace(target, flags=(*target.flags, f"-I{emlearn.includedir}")), model) as device:
-        if atol:
-            np.testing.assert_allclose(device.predict(net.rows[0]).mean, net.bundle.test_outputs[0], atol=atol)
-        return f"{time_device(device, net.rows[:8]).max:,}"
+    try:
+        with running(replace(target, flags=(*target.flags, f"-I{emlearn.includedir}")), model) as device:
+            if atol:
+                np.testing.assert_allclose(device.predict(net.rows[0]).mean, net.bundle.test_outputs[0], atol=atol)
+            return f"{time_device(device, net.rows[:8]).max:,}"
+    except DoesNotFitError:
+        return "Does not fit"
 
 
 def ours(net, bundle, method, targets):
@@ -82,12 +88,16 @@ def race():
 
 
 def integers():
-    """The networks for which CMSIS-NN's counts are known."""
-    targets, rows = [find_target(name) for name in TARGETS[:3]], []
-    for net in (Contestant((12, 64, 64, 2)), Contestant((48, 256, 128, 12), nn.ELU)):
-        small = edgemp.quantize(net.bundle, net.rows)
-        rows += [[net.name, f"`{method}`", *ours(net, small, method, targets)] for method in ("plain", "diagonal")]
-    print_table(["Network", "Code, in int8", *(f"`{name}`" for name in TARGETS[:3])], rows)
+    """Count the networks for which CMSIS-NN's counts are known, and the smooth activations of real policies."""
+    targets, rows = [find_target(name) for name in INTEGER_TARGETS], []
+    small, large = (16, 64, 64, 4), (48, 512, 256, 128, 12)
+    for shape, activation in ((small, nn.ReLU), (small, nn.SiLU), ((48, 256, 128, 12), nn.ELU), (large, nn.ReLU)):
+        net = Contestant(shape, activation)
+        bundle = edgemp.refine(edgemp.quantize(net.bundle, net.rows), net.rows)
+        for method in ("plain", "diagonal", "adjoint"):
+            code = f"`{method}`" + ("" if method == "plain" else ", refined")
+            rows.append([f"{net.name}, {activation.__name__}", code, *ours(net, bundle, method, targets)])
+    print_table(["Network", "Code, in int8", *(f"`{name}`" for name in INTEGER_TARGETS)], rows)
 
 
 def additions():
@@ -97,7 +107,7 @@ def additions():
         "Frozen": net.bundle,
         "Refined": edgemp.refine(net.bundle, net.rows),
         "Guarded": edgemp.guard(net.bundle, net.rows),
-        "An ensemble of three": edgemp.freeze([net.model] * 3, net.rows, name="net"),
+        "An ensemble of three": replace(net.bundle, network=joined([net.bundle.network] * 3)),
     }
     print_table(
         ["Bundle", "Instructions"], [[name, *ours(net, each, "diagonal", target)] for name, each in bundles.items()]

@@ -23,7 +23,7 @@ _MAX_QUOTED_LENGTH = 300
 MAX_MANIFEST_BYTES = 8 * 2**20
 
 _VECTORS = {"float32": ("values", "<f4", 1), "float16": ("float16", "<f2", 2), "int8": ("int8", "i1", 2)}
-"""For each type of number: its member, how that stores it, and the format version that brought it."""
+"""Each type of number has a member of the archive, a type on disk, and the format version that brought it."""
 _USUAL_TYPE = "float32"
 
 _Vectors = dict[str, np.ndarray]
@@ -32,7 +32,7 @@ _Vectors = dict[str, np.ndarray]
 class Document(NamedTuple):
     version: int
     contents: dict[str, Any]
-    """JSON values, with arrays among them."""
+    """These are JSON values, with arrays among them."""
 
 
 def digest(document: Document) -> str:
@@ -41,8 +41,8 @@ def digest(document: Document) -> str:
 
 def pack(document: Document) -> bytes:
     contents, vectors = _flattened(document.contents)
-    version = max(document.version, *(_VECTORS[kind][2] for kind in vectors))
-    manifest = {"format": FORMAT, "version": version, "sha256": _sha256(contents, vectors), "contents": contents}
+    sha256 = _sha256(contents, vectors)
+    manifest = {"format": FORMAT, "version": document.version, "sha256": sha256, "contents": contents}
     members: _Vectors = {"manifest": np.frombuffer(_canonical(manifest), np.uint8)}
     members |= {_VECTORS[kind][0]: vector for kind, vector in vectors.items()}
     if len(members["manifest"]) > MAX_MANIFEST_BYTES:
@@ -50,7 +50,7 @@ def pack(document: Document) -> bytes:
     packed = io.BytesIO()
     with zipfile.ZipFile(packed, "w") as archive:
         for name, array in members.items():
-            member = zipfile.ZipInfo(f"{name}.npy")  # dated 1980, so that the bytes repeat
+            member = zipfile.ZipInfo(f"{name}.npy")  # It is dated 1980, so that the bytes repeat.
             member.create_system = 3
             with archive.open(member, "w") as stream:
                 np.save(stream, array, allow_pickle=False)
@@ -60,7 +60,7 @@ def pack(document: Document) -> bytes:
 def read(path: PathLike, newest_version: int) -> Document:
     file = checked_path(path)
     try:
-        if not stat.S_ISREG(file.stat().st_mode):  # a pipe would block, and a device may never end
+        if not stat.S_ISREG(file.stat().st_mode):  # A pipe would block, and a device may never end.
             raise EdgempError("is not a regular file. Give the path of an .emp file.")
         with _CappedFile(file) as stream, zipfile.ZipFile(stream) as archive:
             stream.longest_read = MAX_UNPACKED_BYTES
@@ -69,7 +69,7 @@ def read(path: PathLike, newest_version: int) -> Document:
         raise EdgempError(f"{path} {error}") from None
     except (FileNotFoundError, NotADirectoryError, PermissionError) as error:
         raise EdgempError(f"Cannot read the bundle {path}: {error.strerror}.") from error
-    except Exception as error:  # zipfile, NumPy and json raise a dozen types between them on damaged bytes
+    except Exception as error:  # On damaged bytes, zipfile, NumPy and json raise a dozen types between them.
         raise EdgempError(
             f"{path} is truncated, damaged or not an edgemp bundle ({quoted(error)})."
             " Copy it again, or make one from the model with `edgemp freeze`."
@@ -120,7 +120,7 @@ def _member(archive: zipfile.ZipFile, name: str, dtype: str, limit: int) -> Any:
     member = archive.getinfo(f"{name}.npy")
     if member.file_size > limit + _NPY_HEADER_BYTES:
         raise EdgempError(f"is too large: its {name} unpack to {member.file_size:,} bytes; the limit is {limit:,}.")
-    if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):  # the others unpack without a bound
+    if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):  # The others unpack without a bound.
         raise ValueError("unknown compression")
     with archive.open(member) as stream:
         np.lib.format.read_magic(stream)

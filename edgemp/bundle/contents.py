@@ -1,38 +1,52 @@
 """What a bundle holds."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 from edgemp.bundle import archive, format
-from edgemp.bundle.calibration import Calibration
+from edgemp.bundle.calibration import Calibration, MethodFit
 from edgemp.bundle.guard import Guard
 from edgemp.bundle.refinement import Refinement
 from edgemp.errors import EdgempError
+from edgemp.graph import structure
+from edgemp.graph.layers import Recurrence
 from edgemp.graph.network import Network
+from edgemp.methods import DEFAULT_METHOD, METHODS, Method
 from edgemp.support.arrays import Float32, as_rows, as_variances, frozen_array
 from edgemp.support.files import PathLike, write_atomically
 
 MAX_NAME_LENGTH = 200
 MAX_TEST_ROWS = 256
+MAX_NOISY_STATE = 1_024
+"""A covariance is carried for at most this many units of state."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Bundle:
-    """A frozen model. `freeze` and `calibrate` make one, and `load` reads one."""
+    """A bundle is a frozen model. `freeze` and the fitted steps make one, and `load` reads one."""
 
     name: str
     network: Network
     test_inputs: Float32
     test_outputs: Float32
-    """The source model's own outputs on `test_inputs`, with dropout off."""
+    """These are the source model's own outputs on `test_inputs`, with dropout off."""
     input_names: tuple[str, ...] | None = None
     output_names: tuple[str, ...] | None = None
     input_variance: Float32 | None = None
-    """Sensor noise, for every call that gives none."""
+    """This sensor noise applies to every call that gives none."""
     calibration: Calibration | None = None
     refinement: Refinement | None = None
     guard: Guard | None = None
+    input_range: tuple[Float32, Float32] | None = None
+    """An input outside these bounds sets `Status.INPUT_OUT_OF_RANGE`. The guard sets them, or else the calibration."""
+    method: str = DEFAULT_METHOD
+    """This method runs unless another is asked for. `deploy` records its choice here."""
+    made_up_rows: bool = False
+    """This is true if `freeze` was given no rows, so that `test_inputs` say nothing of the real inputs."""
+    earlier_sha256: str | None = field(default=None, init=False)
+    """This is the hash that the bundle had in an older format. Any change to the bundle drops it."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not 0 < len(self.name) <= MAX_NAME_LENGTH:
@@ -46,9 +60,11 @@ class Bundle:
             "input_names": _checked_names(self.input_names, self.inputs, "input_names"),
             "output_names": _checked_names(self.output_names, self.outputs, "output_names"),
             "input_variance": _checked_variance(self.input_variance, self.inputs),
+            "input_range": _checked_range(self.input_range, self.inputs) if self.guard or self.calibration else None,
+            "method": Method(self.method).name,
         }
-        for field, value in checked.items():
-            object.__setattr__(self, field, value)
+        for name, value in checked.items():
+            object.__setattr__(self, name, value)
         if self.refinement is not None:
             self.refinement.check_sizes(self.network, self.input_variance is not None)
         if self.guard is not None:
@@ -71,20 +87,43 @@ class Bundle:
     def outputs(self) -> int:
         return self.network.output.width
 
-    @property
-    def input_range(self) -> tuple[Float32, Float32] | None:
-        """An input outside these bounds sets `Status.INPUT_OUT_OF_RANGE`."""
-        seen = self.guard or self.calibration
-        return (seen.input_low, seen.input_high) if seen else None
+    def variance_fit(self, method: str) -> MethodFit | None:
+        """Return the fit that makes this method's variance predictive. `plain` has none, and class labels give none."""
+        if self.calibration is None or not self.calibration.fits or not METHODS[method].uncertain:
+            return None
+        return self.calibration.fit_for(method)
+
+    def refusal(self, method: str) -> str | None:
+        """Say why `method` cannot be run on this bundle, or return None if it can."""
+        traits, noisy = METHODS[method], structure.noisy_nodes(self.network, self.input_variance is not None)
+        width = sum(state.width for state in self.network.states if state in noisy)
+        if traits.correlated and width > MAX_NOISY_STATE:
+            return (
+                f"Noise reaches {width:,} units of state, and {method} carries the covariance of at most"
+                f" {MAX_NOISY_STATE:,}. Use mc, or keep the noise to the layers after the state."
+            )
+        has_noisy_memory = width or noisy.intersection(self.network.every(Recurrence))
+        is_refined = self.refinement is not None and method in self.refinement.methods
+        if has_noisy_memory and traits.single_shot and not traits.correlated and not is_refined:
+            return (
+                f"Noise reaches this model's memory, where the std of {method} is far too low until `refine` has"
+                f" corrected it. Refine the bundle, or use {DEFAULT_METHOD}."
+            )
+        return None
 
     def monitor_limit(self, method: str) -> float | None:
         fit = self.calibration and self.calibration.fits.get(method)
         return fit.monitor_limit if fit else None
 
+    def refuses_call_noise(self, method: str) -> bool:
+        """Noise loses its correlations in a loop over a window, and no refinement covers what comes with a call."""
+        traits = METHODS[method]
+        return traits.single_shot and not traits.correlated and bool(self.network.every(Recurrence))
+
     @cached_property
     def sha256(self) -> str:
-        """Identifies everything in the bundle."""
-        return archive.digest(format.written(self))
+        """This identifies everything in the bundle. Headers in the field quote it, so a migration keeps it."""
+        return self.earlier_sha256 or archive.digest(format.written(self))
 
     def save(self, path: PathLike) -> None:
         """Write the bundle. The same bundle always gives the same bytes."""
@@ -115,6 +154,13 @@ def _checked_names(names: Any, count: int, what: str) -> tuple[str, ...] | None:
     return tuple(map(str, names))
 
 
+def _checked_range(bounds: Any, count: int) -> tuple[Float32, Float32]:
+    if bounds is None:
+        raise EdgempError("A bundle with a guard or a calibration needs an input range.")
+    low, high = frozen_array(bounds, "The input range", (2, count))
+    return low, high
+
+
 def _checked_variance(values: Any, count: int) -> Float32 | None:
     if values is None:
         return None
@@ -123,4 +169,10 @@ def _checked_variance(values: Any, count: int) -> Float32 | None:
 
 
 def _restored(document: archive.Document) -> Bundle:
-    return Bundle(**format.fields_of(document))
+    fields = format.fields_of(document)
+    earlier_sha256 = fields.pop("earlier_sha256")
+    if earlier_sha256 is not None and not re.fullmatch("[0-9a-f]{64}", earlier_sha256):
+        raise EdgempError("Its earlier hash is no SHA-256.")
+    bundle = Bundle(**fields)
+    object.__setattr__(bundle, "earlier_sha256", earlier_sha256)
+    return bundle

@@ -9,18 +9,19 @@ from edgemp.bundle import Bundle, load
 from edgemp.cli.console import CHECK_FAILED, messages, print_json, progress_bar, results
 from edgemp.cli.flags import (
     NUMBERS,
-    TRUTH,
     AsJson,
     BundlePath,
+    InputColumns,
     Inputs,
+    LogFlags,
+    RunColumn,
+    Truth,
+    TruthColumns,
     check_not_overwritten,
-    read_truth,
     variance_from,
 )
-from edgemp.methods import DEFAULT_METHOD
-from edgemp.support.arrays import Float32
+from edgemp.cli.steps import KeepAll
 from edgemp.support.files import write_atomically
-from edgemp.tables import Pairing, read_table
 
 _SHORT_AUDIT_MASKS = 2_000
 
@@ -28,45 +29,54 @@ _SHORT_AUDIT_MASKS = 2_000
 def audit(
     bundle_path: BundlePath,
     inputs: Inputs,
-    truth: Annotated[Path | None, TRUTH] = None,
+    truth: Truth = None,
+    columns: InputColumns = None,
+    truth_columns: TruthColumns = None,
+    run_column: RunColumn = None,
+    keep_all: KeepAll = False,
+    method: Annotated[str | None, typer.Option(help="The method to judge.", show_default="the bundle's")] = None,
     input_variance: Annotated[str | None, typer.Option(help=f"Sensor noise: {NUMBERS}.")] = None,
-    masks: Annotated[int, typer.Option(help="Monte Carlo samples for each row.")] = 10_000,
+    masks: Annotated[
+        int | None, typer.Option(help="Monte Carlo samples for each row.", show_default="up to 10,000")
+    ] = None,
     seed: Annotated[int, typer.Option(help="For the masks and the choice of rows.")] = 0,
     html: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a report with figures.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Compare every method with Monte Carlo, and the intervals with true values."""
+    """Compare every method with Monte Carlo, and the predictions with true values."""
     from edgemp.report.trust import audit_summary
-    from edgemp.trust.auditing import Auditor
+    from edgemp.trust.auditing import Auditor, screened
     from edgemp.trust.outputs import Outputs
 
+    logs = LogFlags(inputs, columns, run_column, truth, truth_columns)
     if html is not None:
-        check_not_overwritten(html, bundle_path, inputs, truth, input_variance)
-    bundle, pairing = load(bundle_path), Pairing()
-    rows = read_table(inputs, bundle.inputs, bundle.input_names, pairing)
-    true_values = None if truth is None else read_truth(truth, Outputs.of(bundle), pairing)
-    noise = variance_from(input_variance, bundle.input_names, pairing)
-    auditor = Auditor(bundle, rows, true_values, noise, masks, seed)
+        check_not_overwritten(html, bundle_path, *logs.files, input_variance)
+    bundle = load(bundle_path)
+    log = screened(bundle, *logs.read(bundle, Outputs.of(bundle).truth_columns), keep_all)
+    noise = variance_from(input_variance, bundle.input_names, log.source)
+    auditor = Auditor(bundle, log, method=method, input_variance=noise, masks=masks, seed=seed)
     with progress_bar() as progress:
         report, evidence = auditor.run(progress)
     if html is not None:
-        from edgemp.report.audit_html import audit_page
+        from edgemp.report.html import audit_page
+        from edgemp.report.provenance import file_hashes
 
-        messages.print(f"Wrote {write_atomically(html, audit_page(report, evidence))}")
+        page = audit_page(report, evidence, file_hashes([bundle_path, *logs.files]))
+        messages.print(f"Wrote {write_atomically(html, page)}")
     if as_json:
         print_json(report.to_dict())
     else:
-        results.print(audit_summary(report))
+        results.print(audit_summary(report, evidence.outputs))
     if not report.passed:
         raise typer.Exit(CHECK_FAILED)
 
 
-def print_short_audit(bundle: Bundle, inputs: Float32) -> None:
-    """The default method alone against a smaller Monte Carlo run, for `freeze --inputs`."""
+def print_short_audit(bundle: Bundle, inputs: object) -> None:
+    """Compare the bundle's method alone with a smaller Monte Carlo run, for `freeze --inputs`."""
     from edgemp.report.trust import short_audit
-    from edgemp.trust.auditing import Auditor
+    from edgemp.trust.auditing import Auditor, screened
 
-    auditor = Auditor(bundle, inputs, truth=None, input_variance=None, masks=_SHORT_AUDIT_MASKS, seed=0)
+    auditor = Auditor(bundle, screened(bundle, inputs), masks=_SHORT_AUDIT_MASKS)
     with progress_bar() as progress:
-        report, _ = auditor.run(progress, methods=[DEFAULT_METHOD])
+        report, _ = auditor.run(progress, methods=[bundle.method])
     results.print(short_audit(report))

@@ -25,7 +25,9 @@ def print_json(document: object) -> None:
 @contextmanager
 def progress_bar(*, logged: bool = False) -> Iterator[Progress]:
     """With `logged`, each stage gets a line where there is no terminal to draw a bar on."""
-    with rich.progress.Progress(console=messages, transient=True, disable=not messages.is_terminal) as bar:
+    with rich.progress.Progress(
+        console=messages, transient=True, redirect_stdout=False, disable=not messages.is_terminal
+    ) as bar:
         task = bar.add_task("", total=1)
 
         def show(step: str, done: float) -> None:

@@ -3,37 +3,33 @@
 import shlex
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import numpy as np
 import typer
 
 import edgemp
 from edgemp.bundle import Bundle
-from edgemp.cli.console import CHECK_FAILED, messages, results
-from edgemp.cli.steps import run_step
+from edgemp.cli.console import CHECK_FAILED, messages, progress_bar, results
 from edgemp.demo import SHIPPED_MODEL, pendulum
+from edgemp.logs import write_table
 from edgemp.methods import DEFAULT_METHOD, DEFAULT_SAMPLES, METHODS, Method
-from edgemp.support.arrays import as_float32
-from edgemp.tables import write_table
+from edgemp.status import Status
+from edgemp.support.arrays import Float64, as_float32
 
-if TYPE_CHECKING:
-    from edgemp.report.demo import Result
-
-_ROWS = 200
+_LOGGED_ROWS, _AUDITED_ROWS = 2_000, 200
 _MASKS = 10_000
-_EXAMPLES = 6_000  # plenty for three inputs
+_EXAMPLES = 6_000  # That is plenty for three inputs.
+_LIFTED_ANGLES = (0.5, 1.5, 2.3, 3.1, 3.9, 4.7)
 
 Folder = Annotated[Path, typer.Option("--out", "-o", metavar="DIR", help="The folder to write into.")]
 
 
 def demo(folder: Folder = Path("edgemp-demo")) -> None:
     """Train a small model of a pendulum, and take it through every step."""
-    from edgemp.fitting.refining import Refiner
-    from edgemp.report.network import bundle_details
-    from edgemp.report.refinement import refinement_summary
+    from edgemp.report.network import bundle_summary
 
-    inputs, _ = pendulum.log(_ROWS, seed=1)
+    inputs, _ = pendulum.log(_LOGGED_ROWS, seed=1)
     inputs_path, bundle_path = folder / "inputs.csv", folder / "pendulum.emp"
     write_table(inputs_path, pendulum.INPUT_NAMES, [as_float32(inputs, "inputs")])
 
@@ -44,27 +40,27 @@ def demo(folder: Folder = Path("edgemp-demo")) -> None:
     frozen = edgemp.freeze(
         model, inputs, name="pendulum", input_names=pendulum.INPUT_NAMES, output_names=pendulum.OUTPUT_NAMES
     )
-    results.print(bundle_details(frozen, is_saved=False))
+    results.print(bundle_summary(frozen))
 
-    _step("3. Refine it, which brings each single shot closer to Monte Carlo")
-    run_step(Refiner(frozen, inputs, seed=0, most_examples=_EXAMPLES).run, refinement_summary, bundle_path)
-    bundle = edgemp.load(bundle_path)
+    _step("3. Fit it to a log: refine its std towards Monte Carlo's, and add a guard")
+    refined, guarded = _fit(frozen, inputs)
+    results.print(f"Fitted to the {len(inputs):,} rows in {inputs_path}")
+    guarded.save(bundle_path)
+    results.print(f"Wrote {bundle_path}")
 
-    _step("4. Predict, with uncertainty, in one pass")
-    _predict(bundle)
+    _step("4. Time each method, and compare it with Monte Carlo")
+    _compare(frozen, refined)
+    _plot(refined, folder / "uncertainty.png")
 
-    _step("5. Emit it as one C header")
-    results.print(f"Wrote {edgemp.emit_c(bundle, folder)}")
-
-    _step(f"6. Verify the default method, {DEFAULT_METHOD}, against the float64 reference")
-    _verify(bundle)
-
-    _step("7. Time each method, and compare it with Monte Carlo")
-    _plot(bundle, _compare(frozen, bundle), folder / "uncertainty.png")
-
-    _step("Try next")
+    _step("5. Emit one C header, and verify it against the float64 reference")
+    results.print(f"Wrote {edgemp.emit_c(guarded, folder)}")
+    _verify(guarded)
+    results.print("Afterwards, you can try:")
     results.print(shlex.join(["edgemp", "predict", str(bundle_path), str(inputs_path)]))
     results.print(shlex.join(["edgemp", "bench", str(bundle_path), "--target", "cortex-m4f"]))
+
+    _step("6. Lift the pendulum over the top, where the model has never been")
+    _lift(guarded)
 
 
 def _step(title: str) -> None:
@@ -83,13 +79,27 @@ def _model() -> object:
     return model
 
 
-def _predict(bundle: Bundle) -> None:
-    angle, speed, torque = row = 0.8, -1.0, 0.5
+def _fit(frozen: Bundle, inputs: Float64) -> tuple[Bundle, Bundle]:
+    """Return the refined bundle, and the same with a guard."""
+    from edgemp.fitting.guarding import GuardStep
+    from edgemp.fitting.refining import RefineStep
+    from edgemp.fitting.steps import run_step
+    from edgemp.trust.screening import screen_for
+
+    log = screen_for(frozen, inputs)
+    with progress_bar() as progress:
+        refined = run_step(RefineStep(most_examples=_EXAMPLES), frozen, log, progress).bundle
+        return refined, run_step(GuardStep(), refined, log, progress).bundle
+
+
+def _lift(bundle: Bundle) -> None:
+    from edgemp.report.demo import lift_summary
+
+    rows = pendulum.held_still(np.array(_LIFTED_ANGLES))
     with messages.status("Compiling"):
-        (mean,), (variance,) = edgemp.compile(bundle)(row)
-    truth = pendulum.acceleration(np.array([row])).item()
-    results.print(f"At {angle:g} rad, {speed:g} rad/s and {torque:g} N m:")
-    results.print(f"acceleration {mean:.2f} rad/s^2, std {variance**0.5:.2f} (the true value is {truth:.2f})")
+        predictor = edgemp.compile(bundle)
+    statuses = [Status(int(predictor.status(row))) for row in rows]
+    results.print(lift_summary(rows[:, 0], pendulum.acceleration(rows)[:, 0], predictor(rows), statuses))
 
 
 def _verify(bundle: Bundle) -> None:
@@ -111,28 +121,29 @@ def _verify(bundle: Bundle) -> None:
         results.print(f"PASSED: {code} (--target {target}), on {result.rows} rows", style="green")
 
 
-def _compare(frozen: Bundle, refined: Bundle) -> list["Result"]:
+def _compare(frozen: Bundle, refined: Bundle) -> None:
     from edgemp.harness.benchmark import measure
     from edgemp.report.demo import Result, summary
-    from edgemp.trust.auditing import Auditor
+    from edgemp.trust.auditing import Auditor, screened
 
     assert refined.refinement
-    found, corrected = [], [name for name in (DEFAULT_METHOD, "diagonal") if name in refined.refinement.corrections]
+    corrected = [name for name in (DEFAULT_METHOD, "diagonal") if name in refined.refinement.corrections]
+    found = []
     with messages.status("Compiling every method, and sampling"):
-        yardstick = Auditor(frozen, pendulum.log(_ROWS, seed=2)[0], None, None, _MASKS, seed=0).yardstick()
+        new_rows, _ = pendulum.log(_AUDITED_ROWS, seed=2)
+        baseline = Auditor(frozen, screened(frozen, new_rows), masks=_MASKS).baseline()
         for bundle, methods in ((frozen, METHODS), (refined, corrected)):
             for method in methods:
-                error = yardstick.score(bundle, Method(method))[1].median_error
+                error = baseline.score(bundle, Method(method))[1].median_error
                 timing = measure(bundle, "numba", Method(method)).timing
                 found.append(Result(method, bundle is refined, timing, error))
     results.print(summary(found, _MASKS))
-    return found
 
 
-def _plot(bundle: Bundle, compared: list["Result"], path: Path) -> None:
+def _plot(bundle: Bundle, path: Path) -> None:
     from edgemp.report.demo import Curves, save_plot
 
-    rows = pendulum.angle_sweep()
+    rows = pendulum.held_still(np.linspace(-np.pi, np.pi, 200))
     with messages.status("Plotting"):
         curves = Curves(
             angles=rows[:, 0],
@@ -141,5 +152,5 @@ def _plot(bundle: Bundle, compared: list["Result"], path: Path) -> None:
             single_shot=edgemp.compile(bundle)(rows),
             sampled={count: edgemp.compile(bundle, "mc", samples=count)(rows) for count in (DEFAULT_SAMPLES, _MASKS)},
         )
-        save_plot(curves, compared, path)
-    results.print(f"Wrote {path}: the single shot's band beside Monte Carlo's, and error against latency")
+        save_plot(curves, path)
+    results.print(f"Wrote {path}: the single shot's band beside Monte Carlo's")

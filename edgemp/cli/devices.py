@@ -9,9 +9,9 @@ import typer
 
 from edgemp.bundle import load
 from edgemp.cli.console import CHECK_FAILED, messages, print_json, results
-from edgemp.cli.flags import AsJson, BundlePath
+from edgemp.cli.flags import AsJson, BundlePath, InputColumns, LogFlags, RunColumn
 from edgemp.errors import EdgempError
-from edgemp.methods import DEFAULT_METHOD, DEFAULT_SAMPLES, METHODS
+from edgemp.methods import DEFAULT_SAMPLES, METHODS
 
 _METHODS = ", ".join(METHODS)
 _GENERIC_NOTE = (
@@ -32,8 +32,10 @@ Samples = Annotated[int, typer.Option(help="How many samples mc draws.")]
 def emit(
     bundle_path: BundlePath,
     folder: Annotated[Path, typer.Option("--out", "-o", metavar="DIR", help="The folder to write into.")],
-    method: Annotated[str | None, typer.Option(help=f"One of {_METHODS}.", show_default=DEFAULT_METHOD)] = None,
-    target: Annotated[str, typer.Option(help="generic, a name from `edgemp targets`, or a folder.")] = "generic",
+    method: Annotated[str | None, typer.Option(help=f"One of {_METHODS}.", show_default="the bundle's")] = None,
+    target: Annotated[
+        str, typer.Option(help="generic, a name from `edgemp targets`, a folder or ssh://HOST.")
+    ] = "generic",
     project: Annotated[str | None, typer.Option(help="library (a header and a source file), cmake or arduino.")] = None,
     harness: Annotated[bool, typer.Option("--harness", help="Also write firmware for --target serial:PORT.")] = False,
     name: Annotated[
@@ -43,26 +45,41 @@ def emit(
     external_weights: Annotated[
         bool, typer.Option("--external-weights", help="Put the weights in NAME.weights, for NAME_bind.")
     ] = False,
+    predict_only: Annotated[
+        bool, typer.Option("--predict-only", help="Leave out linearize, and the RAM that it needs.")
+    ] = False,
 ) -> None:
     """Write the model as C, and report the memory that it needs."""
-    from edgemp.emit.headers import emit_target
     from edgemp.emit.projects import emission
+    from edgemp.emit.targets import Kind, Target, parse_target
     from edgemp.harness.building import measure_memory, planned_memory
+    from edgemp.harness.remote import Board
     from edgemp.report.devices import memory_table
 
-    bundle, processor = load(bundle_path), emit_target(target)
+    bundle, parsed = load(bundle_path), parse_target(target, [Kind.GENERIC, Kind.SSH])
+    processor = parsed if isinstance(parsed, Target) else None
+    if parsed == Kind.SSH:
+        processor = Board(target).target
     emitted = emission(
-        bundle, method, processor, project, harness, name=name, samples=samples, external_weights=external_weights
+        bundle,
+        method,
+        processor,
+        project,
+        harness,
+        name=name,
+        samples=samples,
+        external_weights=external_weights,
+        predict_only=predict_only,
     )
     for path in emitted.write(folder):
         results.print(str(path))
 
     headers = {header.method.name: header for header in emitted.headers}
     memories = {each: planned_memory(header) for each, header in headers.items()}
-    if processor is not None and not external_weights:  # the harness cannot bind weights
+    if isinstance(parsed, Target) and not external_weights:  # The harness cannot bind weights.
         try:
             for each, header in headers.items():
-                memories[each] = measure_memory(header, processor)
+                memories[each] = measure_memory(header, parsed)
         except EdgempError as error:
             warnings.warn(f"The files are written, but flash and stack were not measured. {error}", stacklevel=1)
     results.print(memory_table(memories, {each: header.weight_bytes for each, header in headers.items()}))
@@ -75,19 +92,20 @@ def verify(
     target: RunTarget = "numba",
     method: Annotated[str | None, typer.Option(help=f"One of {_METHODS}.", show_default="all")] = None,
     inputs: Annotated[
-        Path | None, typer.Option(help="Rows to check, as CSV or .npy.", show_default="the bundle's test inputs")
+        list[Path] | None, typer.Option(help="A log of rows to check.", show_default="the bundle's test inputs")
     ] = None,
+    columns: InputColumns = None,
+    run_column: RunColumn = None,
     as_json: AsJson = False,
 ) -> None:
     """Check that a target computes what the desktop reference computes."""
     from edgemp import harness
     from edgemp.report.devices import verification_json, verification_report
-    from edgemp.tables import read_table
 
     bundle = load(bundle_path)
-    rows = None if inputs is None else read_table(inputs, bundle.inputs, bundle.input_names)
+    log = LogFlags(inputs, columns, run_column).read_inputs(bundle) if inputs else None
     with messages.status("Verifying"):
-        result = harness.verify(bundle, target, None if method is None else [method], rows)
+        result = harness.verify(bundle, target, None if method is None else [method], log)
     if as_json:
         print_json(verification_json(result))
     else:
@@ -106,7 +124,7 @@ def bench(
     deadline: Annotated[
         str | None,
         typer.Option(
-            help=f"Fail if the worst case of --method, or of {DEFAULT_METHOD}, is over this: "
+            help="Fail if the worst case of --method, or of the bundle's method, is over this: "
             "250us, 1.5ms, or a number in the target's unit."
         ),
     ] = None,
@@ -117,7 +135,7 @@ def bench(
     from edgemp.report.devices import benchmark_json, benchmark_report
 
     bundle = load(bundle_path)
-    messages.print(f"Timing on {target}...")  # a spinner's thread would disturb the timing
+    messages.print(f"Timing on {target}...")  # A spinner's thread would disturb the timing.
     result = harness.bench(bundle, target, method, samples, deadline)
     if as_json:
         print_json(benchmark_json(result))

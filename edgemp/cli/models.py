@@ -3,21 +3,28 @@
 from collections.abc import Callable
 from inspect import Signature, signature
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Annotated, Any
 
 import typer
 
 from edgemp.bundle import Bundle, load
-from edgemp.cli.console import messages, results
-from edgemp.cli.flags import check_not_overwritten, rows_from, variance_from
+from edgemp.cli.console import progress_bar, results
+from edgemp.cli.flags import (
+    InputColumns,
+    LogFlags,
+    OptionalInputs,
+    RunColumn,
+    check_not_overwritten,
+    table_from,
+    variance_from,
+)
 from edgemp.errors import EdgempError
 from edgemp.support.arrays import Float32
-from edgemp.tables import read_table
 
-MODELS = "An ONNX, .pt2, TorchScript or pickled model, or a factory: module:callable or file.py:callable."
+MODELS = "An ONNX, .pt2, TorchScript, Keras or pickled model, or a factory: module:callable or file.py:callable."
 _SCALER = "Means and scales, typed as M1,M2:S1,S2 or in a table of two rows."
 
-Inputs = Annotated[Path | None, typer.Option(help="Typical rows, as CSV or .npy.")]
 Weights = Annotated[
     list[Path] | None,
     typer.Option(help="A state_dict, safetensors file or checkpoint for the factory. Repeat it for an ensemble."),
@@ -30,6 +37,10 @@ Sites = Annotated[
     list[str] | None,
     typer.Option(metavar="SITE=P", help="Change a site's rate, or declare before:LAYER or after:LAYER. Repeatable."),
 ]
+States = Annotated[
+    list[str] | None,
+    typer.Option(metavar="INPUT=OUTPUT", help="An input whose next value is this output. Repeat for several."),
+]
 TrustPickle = Annotated[
     bool, typer.Option("--trust-pickle", help="Read a checkpoint that holds more than layers. This runs its code.")
 ]
@@ -37,7 +48,7 @@ TrustPickle = Annotated[
 
 def frozen(
     model: str | list[str],
-    inputs: Path | None,
+    logs: LogFlags,
     name: str | None,
     *,
     weights: Weights = None,
@@ -55,15 +66,15 @@ def frozen(
     output_names: Annotated[str | None, typer.Option(metavar="A,B", help="A name for each output value.")] = None,
     trust_pickle: TrustPickle = False,
     ensemble: IsEnsemble = False,
+    state: States = None,
 ) -> Bundle:
-    """Its keywords are the flags of every command that freezes a model."""
+    """Freeze a model. The keywords of this function become the flags of every command that does so."""
     from edgemp import importers
-    from edgemp.importers.paths import is_factory
 
     columns_in, columns_out = _names(input_names), _names(output_names)
-    bundle = importers.freeze(
+    return importers.freeze(
         model,
-        inputs,
+        logs.unread_inputs if logs.inputs else None,
         name=name,
         output=output,
         dropout=_rates(dropout),
@@ -76,14 +87,8 @@ def frozen(
         weights=weights or None,
         trust_pickle=trust_pickle,
         ensemble=ensemble,
+        state=_pairs(state),
     )
-    if not weights and any(map(is_factory, [model] if isinstance(model, str) else model)):
-        messages.print("No --weights were given, so the bundle holds those that the factory set.")
-    if inputs is not None and inputs.suffix.lower() != ".npy" and input_names is None:
-        messages.print(
-            "No --input-names were given, so tables' columns are taken in order, whatever their headers say."
-        )
-    return bundle
 
 
 def with_freeze_flags(command: Callable[..., None]) -> Callable[..., None]:
@@ -95,17 +100,22 @@ def with_freeze_flags(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def files_named(*arguments: object) -> list[Path]:
+    """List every file that these arguments may name, so that a command can avoid writing over one."""
     from edgemp.importers.paths import split_part
 
-    named = (each for argument in arguments for each in (argument if isinstance(argument, list) else [argument]))
-    return [split_part(each)[0] for each in named if isinstance(each, str | Path)]
+    values: list[object] = []
+    for argument in arguments:
+        values += argument if isinstance(argument, list) else [argument]
+    return [split_part(value)[0] for value in values if isinstance(value, str | Path)]
 
 
 @with_freeze_flags
 def freeze(
     model: Annotated[list[str], typer.Argument(help=f"{MODELS} Several make an ensemble.")],
     out: Annotated[Path, typer.Option("--out", "-o", help="The bundle to write.")],
-    inputs: Inputs = None,
+    inputs: OptionalInputs = None,
+    columns: InputColumns = None,
+    run_column: RunColumn = None,
     name: Annotated[str | None, typer.Option(help="Names the C functions. The default is -o's stem.")] = None,
     **flags: Any,
 ) -> None:
@@ -114,45 +124,62 @@ def freeze(
     from edgemp.report.network import bundle_summary
 
     check_not_overwritten(out, *files_named(model, inputs, *flags.values()))
-    bundle = frozen(model, inputs, out.stem if name is None else name, **flags)
+    logs = LogFlags(inputs or [], columns, run_column)
+    bundle = frozen(model, logs, out.stem if name is None else name, **flags)
     bundle.save(out)
     results.print(bundle_summary(bundle))
     results.print(f"Wrote {out}")
-    if inputs is not None and (bundle.network.is_random or bundle.input_variance is not None):
-        print_short_audit(bundle, read_table(inputs, bundle.inputs, bundle.input_names))
+    if inputs and (bundle.network.is_random or bundle.input_variance is not None):
+        print_short_audit(bundle, logs.read_inputs(bundle))
 
 
 def inspect(
-    model: Annotated[str, typer.Argument(help=f"A bundle, or a model. {MODELS}")],
-    inputs: Inputs = None,
+    model: Annotated[str, typer.Argument(help=f"A log, a bundle, or a model. {MODELS}")],
+    inputs: OptionalInputs = None,
+    columns: InputColumns = None,
+    run_column: RunColumn = None,
     weights: Weights = None,
     dropout: Sites = None,
     output: Outputs = None,
     trust_pickle: TrustPickle = False,
     ensemble: IsEnsemble = False,
+    state: States = None,
 ) -> None:
-    """Show the layers, shapes, dropout sites and cost of a model or a bundle."""
-    from edgemp import importers
-    from edgemp.importers.freezing import inner_layers
+    """Show the layers, shapes, dropout sites and cost of a model or a bundle, or a log's columns, rows and rates."""
+    from edgemp.logs.describing import described, is_log
+
+    if is_log(Path(model)):
+        from edgemp.report.logs import log_contents
+
+        if inputs or columns or run_column or weights or dropout or output or ensemble or state:
+            raise EdgempError(f"{model} is a log, and `inspect` lists all that it holds. These options are for models.")
+        with progress_bar() as progress:
+            groups = described(Path(model), progress)
+        results.print(log_contents(groups))
+        return
+
+    from edgemp.importers.freezing import inner_layers, inspected
     from edgemp.report.network import bundle_details, layer_choices
 
     is_bundle = Path(model).suffix.lower() == ".emp"
-    if is_bundle and (inputs or weights or dropout or output or ensemble):
+    if is_bundle and (inputs or weights or dropout or output or ensemble or state):
         raise EdgempError("A bundle cannot be changed. Give these options with the model that it was made from.")
     if is_bundle:
         bundle = load(model)
     else:
-        # First, since they are the way round an output that is refused.
-        results.print(layer_choices(inner_layers(model, inputs, weights or None, trust_pickle)), soft_wrap=True)
-        bundle = importers.freeze(
+        typical = LogFlags(inputs, columns, run_column).unread_inputs if inputs else None
+        # The layers are listed first, because choosing one is the way round an output that is refused.
+        layers = inner_layers(model, typical, weights or None, trust_pickle=trust_pickle, state=_pairs(state))
+        results.print(layer_choices(layers), soft_wrap=True)
+        bundle = inspected(
             model,
-            inputs,
+            typical,
+            weights,
             output=output,
             dropout=_rates(dropout),
-            allow_deterministic=True,
-            weights=weights or None,
             trust_pickle=trust_pickle,
             ensemble=ensemble,
+            state=_pairs(state),
         )
     results.print(bundle_details(bundle, is_saved=is_bundle))
 
@@ -170,16 +197,26 @@ def _rates(flags: list[str] | None) -> dict[str, float]:
     return rates
 
 
+def _pairs(flags: list[str] | None) -> dict[str, str]:
+    pairs = dict(flag.split("=") for flag in flags or [] if flag.count("=") == 1)
+    if len(pairs) < len(flags or []):
+        raise EdgempError(f"--state takes INPUT=OUTPUT, as in h_in=h_out, once for each input, not {flags}.")
+    return pairs
+
+
 def _names(text: str | None) -> list[str] | None:
     return None if text is None else [name.strip() for name in text.split(",")]
 
 
-def _scaler(text: str | None, flag: str, names: list[str] | None) -> Float32 | None:
+def _scaler(text: str | None, flag: str, names: list[str] | None) -> Float32 | SimpleNamespace | None:
+    """Read a row of means and a row of scales. With a header, they are passed on as a scikit-learn scaler has them."""
     if text is None:
         return None
     if text.endswith((".pkl", ".pickle", ".joblib")):
         raise EdgempError(f"{flag} reads no pickles. Give a fitted scaler to edgemp.freeze in Python. {_SCALER}")
-    rows = rows_from(text, flag, names)
-    if len(rows) != 2:
-        raise EdgempError(f"{flag} needs two rows, not {len(rows)}. {_SCALER}")
-    return rows
+    table = table_from(text, flag, names)
+    if len(table.rows) != 2:
+        raise EdgempError(f"{flag} needs two rows, not {len(table.rows)}. {_SCALER}")
+    if names or not table.names:
+        return table.rows
+    return SimpleNamespace(mean_=table.rows[0], scale_=table.rows[1], feature_names_in_=table.names)

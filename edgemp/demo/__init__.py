@@ -3,4 +3,4 @@
 from pathlib import Path
 
 SHIPPED_MODEL = Path(__file__).with_name("pendulum.onnx")
-"""An export of what `training.train` gives, for a machine without PyTorch."""
+"""This is an export of what `training.train` gives, so that the demo also runs without PyTorch."""

@@ -19,7 +19,7 @@ _LEARNING_RATE = 0.01
 
 def train() -> nn.Module:
     torch.manual_seed(0)
-    torch.set_num_threads(1)  # threads only slow a model this small
+    torch.set_num_threads(1)  # Threads only slow a model this small.
     inputs, targets = (torch.tensor(values, dtype=torch.float32) for values in pendulum.log(_ROWS, seed=0))
     layers = OrderedDict(
         fc1=nn.Linear(inputs.shape[1], _WIDTH),
@@ -46,7 +46,7 @@ def export(model: nn.Module, path: Path) -> None:
     program = torch.onnx.export(model.train(), (torch.zeros(1, len(pendulum.INPUT_NAMES)),), dynamo=True)
     assert program is not None
     for node in program.model.graph:
-        node.metadata_props.pop("pkg.torch.onnx.stack_trace", None)  # it holds the paths of whoever exported it
+        node.metadata_props.pop("pkg.torch.onnx.stack_trace", None)  # It holds the exporter's file paths.
     with replacing(path) as scratch:
         program.save(scratch, external_data=False)
 

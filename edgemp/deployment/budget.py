@@ -9,7 +9,7 @@ from edgemp.harness.device import INSTRUCTIONS
 from edgemp.harness.timing import Deadline
 
 Resource = Literal["deadline", "flash", "ram"]
-"""Named as its flag is."""
+"""Each resource has the name of its flag."""
 
 
 @dataclass(frozen=True)
@@ -25,32 +25,30 @@ class Budget:
 
 @dataclass(frozen=True)
 class Cost:
+    """This sets a header's measured time and memory beside the budget."""
+
     measured: Measurement
     budget: Budget
 
     def __post_init__(self) -> None:
-        if self.budget.flash is not None and self.measured.memory.flash is None:
-            raise EdgempError("This target's flash cannot be measured. Leave out --flash.")
-
-    @property
-    def predict_only(self) -> bool:
-        """Whether `linearize` must be left out, to save RAM."""
         memory = self.measured.memory
-        return self.budget.ram is not None and memory.workspace + (memory.stack or 0) > self.budget.ram
+        if self.budget.flash is not None and memory.flash is None:
+            raise EdgempError("This target's flash cannot be measured. Leave out --flash.")
+        if self.budget.ram is not None and memory.stack_is_lower_bound and "ram" not in self.excess:
+            raise EdgempError("The stack is deeper than this target's harness can measure. Leave out --ram.")
 
     @property
     def used(self) -> dict[Resource, int | None]:
         memory = self.measured.memory
-        workspace = (self.predict_only and memory.predict_workspace) or memory.workspace
-        return {"deadline": self.measured.timing.max, "flash": memory.flash, "ram": workspace + (memory.stack or 0)}
+        return {"deadline": self.measured.timing.max, "flash": memory.flash, "ram": memory.ram}
 
     @property
     def excess(self) -> dict[Resource, float]:
-        """What is over the budget, as a multiple of it."""
-        shares = {name: (self.used[name] or 0) / limit for name, limit in self.budget.limits.items() if limit}
-        return {name: share for name, share in shares.items() if share > 1}
+        """For each resource that is over its limit, this gives its use as a multiple of that limit."""
+        multiples = {name: (self.used[name] or 0) / limit for name, limit in self.budget.limits.items() if limit}
+        return {name: multiple for name, multiple in multiples.items() if multiple > 1}
 
     @property
     def time(self) -> int:
-        """What builds are ranked by. On a real clock the worst case is too noisy for that."""
+        """Builds are ranked by this. On a real clock the worst case is too noisy for that, so it is the median."""
         return self.measured.timing.max if self.measured.unit == INSTRUCTIONS else self.measured.timing.median

@@ -1,6 +1,6 @@
-"""Take a bundle through the steps in each precision that could win, and check the one that does."""
+"""Take a bundle through the steps, in coarser precisions only as the budget demands, and check the build that wins."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -8,185 +8,232 @@ import numpy as np
 from edgemp import harness
 from edgemp.bundle import Bundle
 from edgemp.bundle.calibration import DEFAULT_COVERAGE
-from edgemp.compiler.c.header import GENERIC, Header
-from edgemp.deployment.budget import Budget, Cost
-from edgemp.deployment.candidates import Candidate, Errors, Judge, best_of, judge_for, label
-from edgemp.emit.headers import instruction_set_of
-from edgemp.emit.targets import Target, find_target
+from edgemp.deployment.budget import Cost
+from edgemp.deployment.candidates import Candidate, agreement_of, best_of, label
+from edgemp.deployment.faults import faults_of, guard_trial
+from edgemp.deployment.request import Request
+from edgemp.deployment.result import Deployment
+from edgemp.emit.headers import header_for
 from edgemp.errors import EdgempError
-from edgemp.fitting.calibrating import Calibrator
-from edgemp.fitting.guarding import fit_guard
-from edgemp.fitting.order import steps_left
-from edgemp.fitting.quantizing import quantized
-from edgemp.fitting.refining import Refiner
-from edgemp.harness import remote, serial_port
+from edgemp.fitting.calibrating import CalibrateStep
+from edgemp.fitting.guarding import GuardStep
+from edgemp.fitting.misfits import MisfitError
+from edgemp.fitting.quantizing import QuantizeStep
+from edgemp.fitting.refining import RefineStep
+from edgemp.fitting.steps import Fitted, Step, run_step, steps_left
+from edgemp.graph.structure import noisy_states
 from edgemp.harness.benchmark import measure
 from edgemp.harness.building import DoesNotFitError
-from edgemp.harness.desktop import NUMBA
-from edgemp.methods import DEFAULT_METHOD, SINGLE_SHOTS, Method
+from edgemp.harness.visiting import processor_for
+from edgemp.methods import SINGLE_SHOTS, Method
 from edgemp.support.arrays import Float32
 from edgemp.support.progress import Progress, no_progress
 from edgemp.trust.auditing import Auditor
-from edgemp.trust.results import AuditReport, Evidence
-from edgemp.trust.yardstick import DEFAULT_MASKS
+from edgemp.trust.outputs import Outputs
+from edgemp.trust.screening import ScreenedLog
 
+PRECISIONS = ("float32", "float16", "int8")
 
-@dataclass(frozen=True, eq=False)
-class Deployment:
-    source: Bundle
-    processor: Target
-    candidates: list[Candidate]
-    skipped: dict[str, str]
-    """What was not tried, and why."""
-    best: Candidate | None
-    """What is kept, or else what came nearest. None if the target itself is too small for all."""
-    audit: tuple[AuditReport, Evidence]
-    verification: harness.Verification | None
-    """Only of a build that fits and is accurate."""
-
-    @property
-    def passed(self) -> bool:
-        return self.verification is not None and self.verification.passed
-
-    def header(self, name: str) -> str:
-        assert self.best is not None
-        header = Header(self.best.bundle, Method(self.best.method), instruction_set_of(self.processor), name)
-        macro = f"{header.prefix.upper()}_PREDICT_ONLY"
-        small = f"#ifndef {macro}\n#define {macro} /* to stay within the RAM budget */\n#endif\n"
-        return small * self.best.cost.predict_only + header.text
+_FEWEST_ROWS = 100  # A fifth are held out, and fewer than that could show no fault beyond chance.
+_TIMED_MULTIPLY_ADDS = 3e7  # An emulator runs this many in a few seconds.
+_TIMED_VALUES = 3_000  # An emulator takes this many through its serial port in a second.
+_FEWEST_TIMED_ROWS, _MOST_TIMED_ROWS = 4, 128
 
 
 class Search:
-    def __init__(
-        self,
-        bundle: Bundle,
-        inputs: Float32,
-        truth: Float32 | None,
-        target: str,
-        budget: Budget,
-        progress: Progress = no_progress,
-    ) -> None:
-        self._source, self._inputs, self._truth = bundle, inputs, truth
-        self._target, self._budget, self._progress = target, budget, progress
-        self._processor, self._steps = buildable(target), steps_left(bundle)
-        self._auditor = Auditor(bundle, inputs, None, None, DEFAULT_MASKS, seed=0)
+    def __init__(self, bundle: Bundle, log: ScreenedLog, request: Request, progress: Progress = no_progress) -> None:
+        self._source, self._log, self._request, self._progress = bundle, log, request, progress
+        self._processor, self._steps = processor_for(request.target), steps_left(bundle)
+        self._auditor = Auditor(bundle, log, held_out_only=True)
         self._candidates: dict[str, Candidate] = {}
         self._skipped: dict[str, str] = {}
-        if truth is not None:
-            self._calibrator(bundle)  # so that a truth that does not suit is refused before the long work
+        self._misfit: str | None = None
+        if (count := log.kept.sum()) < _FEWEST_ROWS or not log.held_out.any():
+            raise EdgempError(f"deploy needs {_FEWEST_ROWS} rows to judge a build, and has {count}. Give thousands.")
+        if request.linearize and bundle.network.has_state:
+            raise EdgempError("A model with a state has no linearize. Leave out --linearize.")
+        if log.truth is not None:
+            self._calibration().check(log)
+        self._precisions = _chosen("precision", request.precision, self._open_precisions())
+        self._methods = _chosen("method", request.method, self._open_methods())
 
     def run(self) -> Deployment:
-        roundings = ("float16", "int8") if "quantize" in self._steps else ()
-        self._try(self._source)
-        for precision in roundings:
-            self._try(quantized(self._source, self._inputs, precision, self._during(f"Quantising to {precision}")))
-        # Even a failure should name the budget that a finished build needs.
-        while (best := self._best) and not best.is_final:
-            self._finish(best.bundle)
+        for precision in self._precisions:
+            if self._is_settled():
+                break
+            if bundle := self._quantized(precision):
+                self._try(bundle)
+        while unfinished := self._worth_finishing():
+            self._finish(unfinished.bundle)
 
+        best = self._best
+        build, log = (best.bundle, best.log) if best else (replace(self._source, method="plain"), self._log)
+        audit, evidence = self._auditor.run_on_build(build, log, self._during("Auditing"))
+        trial = guard_trial(self._source, build, log, audit.flagged)
+        faults = faults_of(self._source, audit, trial, self._misfit)
         verification = None
-        if best and best.fits and best.errors.within_tolerance:
-            self._progress(f"Verifying {best} on {self._target}", 0)
-            verification = harness.verify(best.bundle, self._target, [best.method])
-        final, method = (best.bundle, best.method) if best else (self._source, DEFAULT_METHOD)
-        audit = Auditor(final, self._inputs, self._truth, None, DEFAULT_MASKS, 0, method).run(self._during("Auditing"))
-        skipped = {name: reason for name, reason in self._skipped.items() if name not in self._candidates}
+        if best and best.fits and best.agreement.within_tolerance and not faults:
+            target = self._request.target
+            self._progress(f"Verifying {best} on {target}", 0)
+            verification = harness.verify(build, target, [best.method], predict_only=not self._request.linearize)
         return Deployment(
-            self._source, self._processor, [*self._candidates.values()], skipped, best, audit, verification
+            source=self._source,
+            request=self._request,
+            processor=self._processor,
+            candidates=list(self._candidates.values()),
+            skipped={name: reason for name, reason in self._skipped.items() if name not in self._candidates},
+            best=best,
+            audit=audit,
+            evidence=evidence,
+            guard_trial=trial,
+            faults=faults,
+            verification=verification,
         )
 
-    @cached_property
-    def _methods(self) -> tuple[str, ...]:
-        """Cheapest first. At the cost of a single shot, `mc` is never within tolerance."""
+    def _open_precisions(self) -> tuple[str, ...]:
+        return PRECISIONS if "quantize" in self._steps else (self._source.network.precision,)
+
+    def _open_methods(self) -> tuple[str, ...]:
+        """List them cheapest first. At the cost of a single shot, `mc` is never within tolerance."""
         if self._auditor.has_uncertainty:
             return SINGLE_SHOTS[::-1]
-        is_calibrated = self._truth is not None or self._source.calibration is not None
-        return SINGLE_SHOTS[-1:] if is_calibrated else ("plain",)
-
-    @cached_property
-    def _judge(self) -> Judge:
-        return judge_for(self._auditor, self._during("Sampling Monte Carlo"))
+        truth, calibration = self._log.truth, self._source.calibration
+        if truth is None:
+            gets_a_variance = bool(calibration and calibration.fits)
+        else:
+            gets_a_variance = not Outputs.of(self._source).takes_labels(truth)
+        return SINGLE_SHOTS[-1:] if gets_a_variance else ("plain",)
 
     @property
     def _best(self) -> Candidate | None:
-        return best_of([*self._candidates.values()]) if self._candidates else None
+        return best_of(list(self._candidates.values())) if self._candidates else None
+
+    def _is_settled(self) -> bool:
+        """Rounding makes nothing more accurate. So stop once a build that fits ties with the most thorough method."""
+        best = self._best
+        if best is None or not best.fits:
+            return False
+        if self._misfit:
+            return True
+        thorough = [each for each in self._candidates.values() if each.method == self._methods[-1] and each.is_final]
+        if any(each.fits for each in thorough):
+            return True
+        return best.agreement.within_tolerance and any(best.agreement.ties(each.agreement) for each in thorough)
+
+    def _worth_finishing(self) -> Candidate | None:
+        """Even a failure should name the budget that a finished build needs, in a precision that is fine enough."""
+        precise = [each for each in self._candidates.values() if each.agreement.outputs.within_tolerance]
+        wanted = [self._best, best_of(precise) if precise else None]
+        return next((each for each in wanted if each and not each.is_final), None)
+
+    def _quantized(self, precision: str) -> Bundle | None:
+        if precision == self._source.network.precision:
+            return self._source
+        try:
+            start = Fitted(self._source, self._log)
+            return self._fit(QuantizeStep(precision), start, f"Quantising to {precision}").bundle
+        except EdgempError as refusal:
+            self._skipped[precision] = str(refusal)
+            return None
 
     def _try(self, bundle: Bundle) -> None:
         """The later steps are slow and only add to a build's cost, so it is first measured without them."""
-        costs = {}
-        for method in self._methods:
-            if cost := self._cost(bundle, method):
-                if self._could_win(bundle, method, cost):
-                    return self._finish(bundle)
-                costs[method] = cost
-        for method, cost in costs.items():
-            if cost.excess:
-                self._add(Candidate(bundle, method, self._errors(bundle, method), cost, is_final=False))
-            else:
-                self._skipped[label(bundle, method)] = (
-                    f"That would be less accurate than {self._best}, or tie and be slower."
-                )
-        return None
-
-    def _could_win(self, bundle: Bundle, method: str, cost: Cost) -> bool:
-        """At best, it is all but as accurate as the same method with finer weights."""
-        finer = (each.errors for each in self._candidates.values() if each.method == method and each.is_final)
-        errors = next(finer, Errors())
-        hope = Candidate(bundle, method, replace(errors, median=np.nextafter(errors.median, 1).item()), cost)
-        return hope.fits and best_of([*self._candidates.values(), hope]) is hope
+        if "refine" in self._steps and noisy_states(bundle.network, bundle.input_variance is not None):
+            self._finish(bundle)  # Here refining lowers the cost, by carrying the state's covariance in a basis.
+            return
+        fit_already = {each.method for each in self._candidates.values() if each.fits}
+        over_budget = []
+        for method in (each for each in self._methods if each not in fit_already):
+            build = replace(bundle, method=method)
+            is_refused = self._refusal(build)  # Refining may lift a refusal, so it cannot be ruled out yet.
+            cost = None if is_refused else self._cost(build, None)
+            if is_refused or (cost and not cost.excess):
+                self._finish(bundle)
+                return
+            if cost:
+                over_budget.append((build, cost))
+        for build, cost in over_budget:
+            self._add(build, self._log, cost, is_final=False)
 
     def _finish(self, bundle: Bundle) -> None:
-        precision = bundle.network.precision
+        precision, fitted = bundle.network.precision, Fitted(bundle, self._log)
         if "refine" in self._steps and self._auditor.has_uncertainty:
             try:
-                bundle = Refiner(bundle, self._inputs, seed=0).run(self._during(f"Refining in {precision}"))
+                fitted = self._fit(RefineStep(seed=0), fitted, f"Refining in {precision}")
             except EdgempError as refusal:
                 self._skipped["refine"] = str(refusal)
-        final = bundle
         if "guard" in self._steps:
-            final = fit_guard(final, self._inputs, self._during(f"Guarding in {precision}"))
-        if self._truth is not None:
-            final = self._calibrator(final).run(self._during(f"Calibrating in {precision}"))
+            fitted = self._fit(GuardStep(), fitted, f"Guarding in {precision}")
+        methods = self._methods
+        if self._log.truth is not None:
+            try:
+                fitted = self._fit(self._calibration(), fitted, f"Calibrating in {precision}")
+            except MisfitError as misfit:
+                self._misfit = str(misfit)
+                methods = methods if self._auditor.has_uncertainty else ("plain",)
         for method in self._methods:
-            self._candidates.pop(label(bundle, method), None)
-            if cost := self._cost(final, method):
-                self._add(Candidate(final, method, self._errors(bundle, method), cost))
+            self._candidates.pop(label(replace(bundle, method=method)), None)
+        for method in methods:
+            build = replace(fitted.bundle, method=method)
+            if refusal_text := self._refusal(build):
+                self._skipped[label(build)] = refusal_text
+            elif cost := self._cost(build, self._timed_rows):
+                self._add(build, fitted.log, cost, is_final=True)
 
-    def _add(self, candidate: Candidate) -> None:
-        self._candidates[str(candidate)] = candidate
+    def _fit(self, step: Step, start: Fitted, stage: str) -> Fitted:
+        """Each step gets the log as it was screened, as its own command would. Their incidents are gathered."""
+        self._progress(stage, 0)
+        bundle, log = run_step(step, start.bundle, self._log, self._during(stage))
+        incidents = [each for each in log.set_aside if each not in self._log.set_aside]
+        return Fitted(bundle, replace(start.log, set_aside=(*start.log.set_aside, *incidents)))
 
-    def _cost(self, bundle: Bundle, method: str) -> Cost | None:
-        self._progress(f"Measuring {label(bundle, method)} on {self._target}", 0)
-        try:
-            return Cost(measure(bundle, self._target, Method(method), self._budget.deadline), self._budget)
-        except DoesNotFitError as error:
-            self._skipped[label(bundle, method)] = str(error)
-            return None
-
-    def _errors(self, bundle: Bundle, method: str) -> Errors:
-        judge = self._judge
-        self._progress(f"Scoring {label(bundle, method)}", 0)
-        return judge(replace(bundle, calibration=None), method)
-
-    def _calibrator(self, bundle: Bundle) -> Calibrator:
+    def _calibration(self) -> CalibrateStep:
         """A calibration that is replaced hands on its coverage and its variance heads."""
         old = self._source.calibration
         coverage, heads = (old.coverage, [head for _, head in old.variance_heads]) if old else (DEFAULT_COVERAGE, [])
-        assert self._truth is not None
-        return Calibrator(bundle, self._inputs, self._truth, coverage, None, heads or None)
+        return CalibrateStep(coverage, None, heads or None)
+
+    def _refusal(self, build: Bundle) -> str | None:
+        """Say why the bundle cannot be compiled with the method that it records, if it cannot."""
+        try:
+            header_for(build, Method(build.method), self._processor, predict_only=True)
+        except EdgempError as refusal:
+            return str(refusal)
+        return None
+
+    def _cost(self, build: Bundle, rows: Float32 | None) -> Cost | None:
+        request = self._request
+        self._progress(f"Measuring {label(build)} on {request.target}", 0)
+        try:
+            measured = measure(
+                build, request.target, Method(build.method), predict_only=not request.linearize, rows=rows
+            )
+        except DoesNotFitError as error:
+            self._skipped[label(build)] = str(error)
+            return None
+        return Cost(measured, request.budget)
+
+    @cached_property
+    def _timed_rows(self) -> Float32:
+        """Choose as many rows as can be timed quickly: half from all over the log, and half its most extreme."""
+        rows = self._log.inputs[self._log.usable]
+        multiply_adds = max(self._source.network.multiply_adds, 1)
+        affordable = min(_TIMED_MULTIPLY_ADDS // multiply_adds, _TIMED_VALUES // self._source.inputs)
+        half = int(np.clip(affordable, _FEWEST_TIMED_ROWS, _MOST_TIMED_ROWS)) // 2
+        distances = (np.abs(rows - rows.mean(0)) / np.where(rows.std(0) > 0, rows.std(0), 1)).max(1)
+        spread_out = np.linspace(0, len(rows) - 1, half).astype(int)
+        return rows[np.union1d(spread_out, np.argsort(distances)[-half:])]
+
+    def _add(self, build: Bundle, log: ScreenedLog, cost: Cost, *, is_final: bool) -> None:
+        self._progress(f"Scoring {label(build)}", 0)
+        agreement = agreement_of(build, self._auditor, self._during("Sampling Monte Carlo"))
+        self._candidates[label(build)] = Candidate(build, log, agreement, cost, is_final)
 
     def _during(self, stage: str) -> Progress:
         return lambda _, done: self._progress(stage, done)
 
 
-def buildable(target: str) -> Target:
-    if target in (NUMBA, GENERIC) or target.startswith(serial_port.SCHEME):
-        raise EdgempError(
-            f"deploy builds and runs several images, which it cannot do on {target}. Give host, the board's core as"
-            " `edgemp targets` names it, a target's folder, or ssh://USER@HOST."
-        )
-    if target.startswith(remote.SCHEME):
-        return remote.Board(target).target
-    processor = find_target(target, others=["ssh://HOST"])
-    processor.require_programs()
-    return processor
+def _chosen(what: str, given: str | None, choices: tuple[str, ...]) -> tuple[str, ...]:
+    if given not in (None, *choices):
+        raise EdgempError(f"deploy cannot give this model the {what} {given!r}. Choose from {', '.join(choices)}.")
+    return choices if given is None else (given,)

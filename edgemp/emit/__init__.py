@@ -23,16 +23,24 @@ def emit_c(
     name: str | None = None,
     samples: int = DEFAULT_SAMPLES,
     external_weights: bool = False,
+    predict_only: bool = False,
 ) -> Path:
     """Write one self-contained C99 header into `folder`, and return its path.
 
+    `method` defaults to the bundle's own.
     `target` picks the instructions: "generic" (the compiler's choice), "host", a name from `edgemp targets`, or a
     folder. `name` replaces the bundle's as the prefix, and `samples` is for "mc". With `external_weights` the weights
-    go into NAME.weights beside the header.
+    go into NAME.weights beside the header. `predict_only` leaves out `linearize`, and the RAM that it needs.
     """
     if not isinstance(folder, str | os.PathLike):
         raise EdgempError(f"folder must be a path, not {folder!r}.")
     emitted = emission(
-        bundle, method, emit_target(target), name=name, samples=samples, external_weights=external_weights
+        bundle,
+        method,
+        emit_target(target),
+        name=name,
+        samples=samples,
+        external_weights=external_weights,
+        predict_only=predict_only,
     )
     return emitted.write(Path(folder))[0]

@@ -4,15 +4,16 @@ from edgemp.bundle import Bundle
 from edgemp.compiler.c.header import GENERIC, Header
 from edgemp.compiler.instruction_sets import INSTRUCTION_SETS, host_instruction_set
 from edgemp.emit.firmware import Model
-from edgemp.emit.targets import Target, find_target
+from edgemp.emit.targets import Kind, Target, parse_target
 from edgemp.errors import EdgempError
 from edgemp.methods import Method
 from edgemp.support.files import PathLike
 
 
 def emit_target(name: PathLike) -> Target | None:
-    """None stands for `generic`."""
-    return None if name == GENERIC else find_target(name, others=[GENERIC])
+    """Return the target that a header is for, or None for `generic`."""
+    target = parse_target(name, [Kind.GENERIC])
+    return target if isinstance(target, Target) else None
 
 
 def instruction_set_of(target: Target | None) -> str:
@@ -28,10 +29,26 @@ def instruction_set_of(target: Target | None) -> str:
     return target.instruction_set
 
 
-def header_for(bundle: Bundle, method: Method, target: Target | None) -> Header:
-    return Header(bundle, method, instruction_set_of(target))
+def header_for(
+    bundle: Bundle,
+    method: Method,
+    target: Target | None,
+    name: str | None = None,
+    *,
+    external_weights: bool = False,
+    predict_only: bool = False,
+) -> Header:
+    return Header(
+        bundle,
+        method,
+        instruction_set_of(target),
+        name,
+        external_weights=external_weights,
+        predict_only=predict_only,
+        target=target.identity if target else "",
+    )
 
 
 def as_model(header: Header) -> Model:
     samples = header.method.samples if header.method.traits.sampled else 0
-    return Model(header.prefix, header.text, samples, header.workspace_bytes)
+    return Model(header.prefix, header.text, samples, header.workspace_bytes, tuple(header.signatures))

@@ -1,9 +1,11 @@
 """Targets are data: a folder with a `target.toml` that says how to build firmware and how to run it."""
 
+import re
 import shlex
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import Enum
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +22,18 @@ _OPTIONAL_TEXT = ("flags", "link_flags", "prepare")
 _LISTS = ("sources", "defines", "packages")
 _COMMAND_LINES = ("compiler", "flags", "link_flags", "prepare", "run")
 _PORT_SUFFIXES = (".c", ".h", ".s", ".S", ".ld", ".specs", ".sh", ".cfg")
+
+
+class Kind(Enum):
+    """These are the forms of `--target` that do not name a folder."""
+
+    GENERIC = "generic"
+    NUMBA = "numba"
+    SERIAL = "serial:PORT"
+    SSH = "ssh://HOST"
+
+
+_PATTERNS = {Kind.GENERIC: "generic$", Kind.NUMBA: "numba$", Kind.SERIAL: "serial:", Kind.SSH: "ssh://"}
 
 
 @dataclass(frozen=True)
@@ -39,8 +53,13 @@ class Target:
     defines: tuple[str, ...] = ()
     packages: tuple[str, ...] = ()
 
+    @property
+    def identity(self) -> str:
+        """This tells builds for different targets apart, and does not depend on where the folder is kept."""
+        return shlex.join([self.folder.resolve().name, *self.compiler, *self.flags])
+
     def port_files(self) -> dict[str, bytes]:
-        """The files in targets/common, and the target's own, which win."""
+        """Read the files in targets/common and the target's own, which replace any of the same name."""
         paths = [*sorted((asset_folder("targets") / "common").iterdir()), *sorted(self.folder.iterdir())]
         try:
             return {path.name: path.read_bytes() for path in paths if path.suffix in _PORT_SUFFIXES}
@@ -70,18 +89,34 @@ def shipped_names() -> list[str]:
     return sorted(path.parent.name for path in asset_folder("targets").glob(f"*/{DESCRIPTION_FILE}"))
 
 
-def find_target(name: PathLike, others: Sequence[str] = ()) -> Target:
-    """A shipped target, or the user's folder. `others` lists what else the caller takes, for the error message."""
+def parse_target(name: PathLike, accepted: Sequence[Kind]) -> Target | Kind:
+    """Read a `--target`. A command takes any shipped target or folder, and the `accepted` kinds besides."""
+    text = str(name)
+    kind = next((kind for kind, pattern in _PATTERNS.items() if re.match(pattern, text)), None)
+    if kind is None:
+        return find_target(text, accepted)
+    if kind not in accepted:
+        raise EdgempError(f"The target {text!r} cannot be used here. Choose {_choices(accepted)}.")
+    return kind
+
+
+def find_target(name: PathLike, others: Sequence[Kind] = ()) -> Target:
+    """Load a shipped target or the user's folder. The error message also offers the `others`."""
     name = str(name)
     folder = asset_folder("targets") / name if name in shipped_names() else Path(name)
     try:
         settings = tomli.loads((folder / DESCRIPTION_FILE).read_text(encoding="utf-8-sig"))
         return Target(name=name, folder=folder, **_checked(settings))
     except (FileNotFoundError, NotADirectoryError):
-        choices = ", ".join([*others, *shipped_names(), f"or a folder that holds a {DESCRIPTION_FILE}"])
-        raise EdgempError(f"There is no target {name!r}. Choose {choices}.") from None
+        raise EdgempError(f"There is no target {name!r}. Choose {_choices(others)}.") from None
     except (OSError, ValueError) as error:
         raise EdgempError(f"Cannot use {folder / DESCRIPTION_FILE}: {error}. See docs/new-board.md.") from error
+
+
+def _choices(kinds: Sequence[Kind]) -> str:
+    return ", ".join(
+        [*(kind.value for kind in kinds), *shipped_names(), f"or a folder that holds a {DESCRIPTION_FILE}"]
+    )
 
 
 def _checked(settings: dict[str, Any]) -> dict[str, Any]:

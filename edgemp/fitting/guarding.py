@@ -1,77 +1,120 @@
-"""Learn which inputs are familiar, from rows without true values."""
+"""`guard`: learn which inputs are familiar, from rows without true values."""
 
-from dataclasses import replace
+import warnings
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from edgemp.bundle import Bundle
-from edgemp.bundle.guard import Distance, Guard
+from edgemp.bundle.guard import Guard
 from edgemp.errors import EdgempError
 from edgemp.fitting import limits
-from edgemp.fitting.distances import Shape, fit_distance
-from edgemp.fitting.order import ready_for
-from edgemp.graph.layers import Dropout
-from edgemp.support.arrays import Float32, as_float32
-from edgemp.support.progress import Progress, no_progress
-from edgemp.trust.familiarity import hidden_vectors
-from edgemp.trust.moments import input_rows
+from edgemp.fitting.cross_validation import CrossValidation
+from edgemp.fitting.distances import DistanceFitter, Shape
+from edgemp.fitting.guard_trial import trial_record
+from edgemp.fitting.misfits import require_finite
+from edgemp.fitting.steps import Fitted, run_and_warn
+from edgemp.fitting.watched import HiddenLayer, HiddenState, Outliers, watched_vectors
+from edgemp.support.arrays import Float32
+from edgemp.support.progress import Progress
+from edgemp.trust.screening import RowNumbers, ScreenedLog, screen_for
 
-_FEWEST_ROWS = 10
-_MOST_ROWS = 50_000
+_FEWEST_ROWS, _MOST_ROWS = 10, 50_000
 _MOST_FLOATS = 2**24
-_STRANGERS = 6_000
-_STRANGERS_NOISE = 0.5  # of each column's std
+_OUTLIERS, _FEWEST_OUTLIERS = 6_000, 1_000
 _MOST_CLUSTERS = 8
+_LEAST_INT8_VARIANCE = 1e-3  # This is a share of the largest hidden unit's.
 _LOWEST_RANK, _HIGHEST_RANK = 8, 32
-_COST_SHARE = 0.2  # of the network's multiply-adds, for each distance
-_LEAST_COST = 512
+_COST_SHARE = 0.2  # Each distance may cost this fraction of the network's multiply-adds,
+_LEAST_COST = 512  # or this many if that is more.
 
 
-def guard(bundle: Bundle, inputs: ArrayLike) -> Bundle:
-    """A new bundle whose status warns of inputs unlike `inputs` (n, d), with every method.
+def guard(bundle: Bundle, inputs: Any, *, keep_all: bool = False) -> Bundle:
+    """Return a new bundle whose status warns of inputs unlike `inputs`, with every method.
 
-    Give rows from all the conditions in which the model is trusted, in the order in which they were logged.
+    Give rows (n, d) or a `Log` from all the conditions in which the model is trusted, in the order in which they
+    were logged. Glitches, falls and most idle rows are set aside, unless `keep_all` is true. The guard then tries
+    itself, and `guard.held_out` in the result has the rates.
     """
-    return fit_guard(bundle, inputs)
+    guarded = run_and_warn(GuardStep(), bundle, screen_for(bundle, inputs, keep_all=keep_all))
+    assert guarded.guard is not None
+    for fault in guarded.guard.faults:
+        warnings.warn(f"{fault} deploy will not ship this guard.", stacklevel=2)
+    return guarded
 
 
-def fit_guard(bundle: Bundle, inputs: ArrayLike, progress: Progress = no_progress) -> Bundle:
-    bundle = ready_for("guard", bundle)
-    rows = input_rows(bundle, inputs)
-    if len(rows) < _FEWEST_ROWS:
-        raise EdgempError(f"guard needs at least {_FEWEST_ROWS} rows, and there are {len(rows)}. Give thousands.")
-    rng, widest = np.random.default_rng(0), max(node.width for node in bundle.network.nodes)
-    most = min(_MOST_ROWS, _MOST_FLOATS // widest)
-    numbers = np.sort(rng.permutation(len(rows))[:most])
-    familiar, strangers = rows[numbers], _strangers(rows, min(_STRANGERS, most), rng)
-    budget, precision = max(int(_COST_SHARE * bundle.network.multiply_adds), _LEAST_COST), bundle.network.precision
+@dataclass(frozen=True)
+class GuardStep:
+    name = "guard"
+    reads_truth = False
 
-    def hidden(*, uncertain: bool) -> Distance:
-        through = hidden_vectors(bundle, uncertain=uncertain)
-        vectors, strange = through(familiar), through(strangers)
-        if not (finite := np.isfinite(vectors).all(1)).all():
-            row = numbers[finite.argmin()]
-            raise EdgempError(f"The model overflows float32 on inputs[{row}], or is undefined there. Repair that row.")
-        # A model that takes logarithms or roots may have no value for a stranger.
-        strange = np.where(np.isfinite(strange), strange, vectors[0])
-        variance, width = strange.var(0, dtype=np.float64), vectors.shape[1]
-        rank = min(int(np.clip(budget // width, _LOWEST_RANK, _HIGHEST_RANK)), width)
-        # The median keeps a unit that is seldom active from counting for as much as the others.
-        return fit_distance(vectors, strange, variance + np.median(variance), Shape(1, rank, precision))
+    def fit(self, bundle: Bundle, log: ScreenedLog, progress: Progress) -> Fitted:
+        if (count := log.kept.sum()) < _FEWEST_ROWS:
+            raise EdgempError(f"guard needs at least {_FEWEST_ROWS} rows, and there are {count}. Give thousands.")
+        progress("Compiling", 0)
+        hidden = watched_vectors(bundle, log)
 
-    progress("Fitting the inputs", 0)
-    rank = min(bundle.inputs, _HIGHEST_RANK)
-    shape = Shape(int(np.clip(budget // (rank * bundle.inputs), 1, _MOST_CLUSTERS)), rank, precision)
-    of_inputs = fit_distance(familiar, strangers, familiar.var(0, dtype=np.float64), shape)
-    progress("Fitting the hidden layer", 0.5)
-    is_noisy = bundle.network.members[0].every(Dropout) or bundle.input_variance is not None
-    of_hidden = hidden(uncertain=True), hidden(uncertain=False) if is_noisy else None
-    return replace(bundle, guard=Guard(len(rows), *limits.input_range(rows), of_inputs, *of_hidden))
+        progress("Looking for incidents", 0.2)
+        rows, validation = _validated(bundle, log, hidden)
+        if len(incidents := validation.incident_rows()):
+            progress("Fitting without them", 0.5)
+            log = log.with_set_aside(incidents, "incident", "the inputs stray far from all the others, as in a fall")
+            rows, validation = _validated(bundle, log, hidden)
+
+        progress("Trying the guard", 0.8)
+        tables = validation.fitted_distances()
+        of_inputs = None if log.channels.are_grouped else tables.pop(0)
+        of_plain = tables[1] if len(tables) > 1 else None
+        fitted = Guard(int(log.in_range.sum()), of_inputs, tables[0], of_plain, settling=hidden[0].settling)
+        guarded = replace(bundle, guard=fitted, input_range=limits.range_of(log))
+        rates = validation.false_alarms(), validation.false_alarms_at_ends()
+        record = trial_record(guarded, log, rows, *rates)
+        return Fitted(replace(guarded, guard=replace(fitted, held_out=record)), log)
 
 
-def _strangers(rows: Float32, count: int, rng: np.random.Generator) -> Float32:
-    """New combinations of familiar values: each column comes from another row, and is blurred."""
-    mixed = np.take_along_axis(rows, rng.integers(len(rows), size=(count, rows.shape[1])), axis=0)
-    blurred = mixed + _STRANGERS_NOISE * mixed.std(0, dtype=np.float64) * rng.normal(size=mixed.shape)
-    return np.nan_to_num(as_float32(blurred, "inputs"))
+def _validated(
+    bundle: Bundle, log: ScreenedLog, hidden: list[HiddenLayer | HiddenState]
+) -> tuple[RowNumbers, CrossValidation]:
+    """Choose the rows to fit, and cross-validate a distance for the inputs and one for each kind of hidden vector."""
+    widest = max(each.width for each in hidden)
+    most = min(_MOST_ROWS, _MOST_FLOATS // max(widest, len(log.channels.members)))
+    rows = np.sort(np.random.default_rng(0).permutation(np.flatnonzero(log.kept))[:most])
+    outliers = Outliers(log, rows, min(_OUTLIERS, most, max(_MOST_FLOATS // bundle.inputs, _FEWEST_OUTLIERS)))
+    fitters = []
+    if not log.channels.are_grouped:
+        fitters.append(_input_fitter(bundle, log.inputs[rows], np.vstack(list(outliers.parts()))))
+    for each in hidden:
+        vectors = each.familiar(log, rows)
+        require_finite(vectors, log, rows)
+        fitters.append(_hidden_fitter(bundle, each, vectors, each.strange(outliers)))
+    return rows, CrossValidation(log, rows, fitters, fitters[-1].familiar if bundle.network.has_state else None)
+
+
+def _input_fitter(bundle: Bundle, familiar: Float32, outliers: Float32) -> DistanceFitter:
+    width = familiar.shape[1]
+    rank = min(width, _HIGHEST_RANK)
+    clusters = int(np.clip(_budget(bundle) // (rank * width), 1, _MOST_CLUSTERS))
+    shape = Shape(clusters, rank, bundle.network.precision)
+    return DistanceFitter(familiar, outliers, familiar.var(0, dtype=np.float64), shape)
+
+
+def _hidden_fitter(
+    bundle: Bundle, hidden: HiddenLayer | HiddenState, familiar: Float32, outliers: Float32
+) -> DistanceFitter:
+    # A model that takes logarithms or roots may have no value for an outlier.
+    outliers = np.where(np.isfinite(outliers), outliers, familiar[0])
+    rank = min(int(np.clip(_budget(bundle) // hidden.width, _LOWEST_RANK, _HIGHEST_RANK)), hidden.width)
+    variance = outliers.var(0, dtype=np.float64)
+    # The median keeps a unit that is seldom active from counting for as much as the others.
+    variance += np.median(variance)
+    if bundle.network.precision == "int8":  # In fixed point, a unit far below the others holds only rounding errors.
+        variance = np.maximum(variance, _LEAST_INT8_VARIANCE * variance.max())
+    shape = Shape(1, rank, bundle.network.precision, hidden.layer, hidden.positions)
+    return DistanceFitter(familiar, outliers, variance, shape)
+
+
+def _budget(bundle: Bundle) -> int:
+    """Each multiply-add of a distance needs a weight of its own, so a convolution's few weights limit it too."""
+    network = bundle.network
+    return max(int(_COST_SHARE * min(network.multiply_adds, network.parameter_count)), _LEAST_COST)

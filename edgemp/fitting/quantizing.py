@@ -1,131 +1,100 @@
-"""`quantize`: round a bundle's dense layers to small weights."""
+"""`quantize`: give a bundle small weights, and keep in float16 whichever layers int8 cannot hold."""
 
 import warnings
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Any, get_args
 
 import numpy as np
 
-from edgemp.bundle import Bundle
+from edgemp.bundle import Bundle, require_bundle
 from edgemp.errors import EdgempError
-from edgemp.fitting.order import ready_for
-from edgemp.fitting.rounding import Precision, column_sizes, rounded
-from edgemp.graph.layers import Activation, Dense, Dropout, LayerNorm, Node, Operation, RoundedDense, Scale
-from edgemp.graph.network import Network
-from edgemp.graph.operations import LIMITED
-from edgemp.graph.structure import downstream
-from edgemp.reference.sampling import every_value
-from edgemp.support.arrays import Float64, as_float32
-from edgemp.support.progress import Progress, no_progress
-from edgemp.trust.moments import input_rows
+from edgemp.fitting.quantization.errors import Figure, RoundingErrors
+from edgemp.fitting.quantization.layers import Quantizer
+from edgemp.fitting.quantization.rounding import Precision
+from edgemp.fitting.steps import Fitted, run_and_warn
+from edgemp.graph.dense import Weighted
+from edgemp.reference.sampling import with_states
+from edgemp.support.arrays import Table
+from edgemp.support.progress import Progress
+from edgemp.trust.moments import Rows
+from edgemp.trust.screening import ScreenedLog, screen_for
 
-MOST_ROWS = 2_048
-WORST_ERROR = 0.05
-"""Of a layer's results, as a share of their spread. Rounding usually stays under 0.01."""
-
-
-def quantize(bundle: Bundle, inputs: Any = None, to: str = "int8") -> Bundle:
-    """A bundle whose dense layers have "int8" or "float16" weights. Without `inputs`, its test rows serve."""
-    return quantized(bundle, inputs, to, no_progress)
+_MOST_ROWS = 2_048
+_MOST_STEPS = 4_096  # The reference takes a state through these one at a time.
 
 
-def quantized(bundle: Bundle, inputs: Any, to: Any, progress: Progress) -> Bundle:
-    bundle = ready_for("quantize", bundle)
-    if to not in get_args(Precision):
-        raise EdgempError(f"Weights can be quantised to {' or '.join(get_args(Precision))}, not to {to!r}.")
-    if bundle.network.precision != "float32":
-        raise EdgempError(f"The bundle's weights are {bundle.network.precision} already. Start from the float32 one.")
-    rows = bundle.test_inputs if inputs is None else input_rows(bundle, inputs)
-    rows = rows[np.random.default_rng(0).permutation(len(rows))[:MOST_ROWS]]
-    return replace(bundle, network=_rounded(_balanced(bundle.network, rows), rows, to, progress))
+def quantize(bundle: Bundle, inputs: Any = None, to: str = "int8", *, keep_all: bool = False) -> Bundle:
+    """Return a new bundle whose dense layers and convolutions have "int8" or "float16" weights.
+
+    `inputs` are typical rows, or a `Log`. Without them, the rows that `freeze` was given serve. The compiled result is
+    measured against the original, and a warning names any layer that had to stay in float16.
+    """
+    require_bundle(bundle)
+    log = screen_for(bundle, own_rows(bundle) if inputs is None else inputs, keep_all=keep_all)
+    return run_and_warn(QuantizeStep(to), bundle, log)
 
 
-def _balanced(network: Network, rows: Any) -> Network:
-    """The same function, with columns of like size in each dense layer, and raw inputs centred."""
-    values, raw, shared = _values(network, rows), {network.input}, set()
-
-    def times(node: Node, factors: Float64) -> Node | None:
-        """The node's result times positive factors, where the layers ahead can take them at no cost."""
-        if node in shared:
-            return None
-        if isinstance(node, Dense):
-            return node.scaled(factors)
-        if isinstance(node, Scale):
-            return _scale(node.source, factors * node.scale, factors * node.shift, node.name)
-        if isinstance(node, Dropout) or (isinstance(node, Activation) and node.kind in ("relu", "leaky_relu")):
-            source = times(node.source, factors)
-            return source and replace(node, sources=(source,))
-        return None
-
-    def balance(old: Node, node: Node) -> Node:
-        if isinstance(node, Dense) and not _is_delicate(network, old):
-            weight = node.weight.astype(np.float64)
-            sizes = column_sizes(weight)
-            centre = values[old.source].mean(0) * (old.source in raw)
-            source = _scale(node.source, sizes, -sizes * centre) if old.source in raw else times(node.source, sizes)
-            if source:
-                bias = as_float32(node.bias + weight @ centre, "bias")
-                node = replace(node, sources=(source,), weight=as_float32(weight / sizes, "weight"), bias=bias)
-        elif not isinstance(node, LayerNorm) and raw.intersection(old.sources):
-            raw.add(old)
-        if len(network.consumers[old]) > 1:
-            shared.add(node)
-        return node
-
-    return network.rewritten(balance)
-
-
-def _is_delicate(network: Network, layer: Node) -> bool:
-    """Whether it only picks or sums, as of angles, or must stay positive for a root. Float16 alone keeps that."""
-    weight, bias = layer.arrays["weight"], layer.arrays["bias"]
-    if ((weight == 0) | (np.abs(weight) == np.abs(weight).max(1, keepdims=True))).all():
-        return True
-    later = (node.kind for node in downstream(network, [layer]) if isinstance(node, Operation))
-    return bool(weight.min() >= 0 and bias.min() >= 0 and not LIMITED.isdisjoint(later))
-
-
-def _scale(source: Node, scale: Float64, shift: Float64, name: str = "") -> Scale:
-    return Scale(name=name, sources=(source,), scale=as_float32(scale, "scale"), shift=as_float32(shift, "shift"))
-
-
-def _rounded(network: Network, rows: Any, precision: Precision, progress: Progress) -> Network:
-    values, layers = _values(network, rows), network.every(Dense)
-
-    def round_layer(old: Node, node: Node) -> Node:
-        if not isinstance(old, Dense):
-            return node
-        progress("Rounding", layers.index(old) / len(layers))
-        x, weight = values[old.source], old.weight.astype(np.float64)
-        centre, rate = x.mean(0), old.source.rate if isinstance(old.source, Dropout) else 0
-        noise = rate / (1 - rate) * np.square(x).mean(0)
-        is_delicate = _is_delicate(network, old)
-        levels, steps = rounded(weight, x - centre, noise, "float16" if is_delicate else precision)
-        error = weight - steps[:, None] * levels
-        _check_survival(old, error, x - centre, noise)
-        bias = old.bias if is_delicate else as_float32(old.bias + error @ centre, "bias")
-        return RoundedDense(
-            name=old.name, sources=node.sources, levels=levels, steps=as_float32(steps, "steps"), bias=bias
+def own_rows(bundle: Bundle) -> Table:
+    if bundle.made_up_rows:
+        raise EdgempError(
+            "quantize needs typical inputs, and the bundle was frozen without any."
+            " Give them with --inputs, or as `inputs` in Python."
         )
-
-    return network.rewritten(round_layer)
-
-
-def _check_survival(layer: Dense, error: Float64, x: Float64, noise: Float64) -> None:
-    lost, whole = (np.square(x @ part.T).mean(0) + np.square(part) @ noise for part in (error, layer.weight))
-    share = np.sqrt(lost[whole > 0] / whole[whole > 0]).sum() / layer.width
-    if share > WORST_ERROR:
-        warnings.warn(
-            f"The layer {layer.name!r} does not survive rounding: its results move by {share:.0%} of their spread."
-            " Quantise to float16, or keep float32.",
-            stacklevel=2,
-        )
+    return bundle.test_inputs
 
 
-def _values(network: Network, rows: Any) -> dict[Node, Float64]:
-    """Every layer's results, with dropout off."""
-    with np.errstate(all="ignore"):
-        values = every_value(network, rows)
-    for node in network.every(Dense):
-        if not np.isfinite(values[node]).all():
-            raise EdgempError(f"Some of the inputs make {node!r} infinite or undefined. Remove those rows.")
-    return values
+@dataclass(frozen=True)
+class QuantizeStep:
+    name = "quantize"
+    reads_truth = False
+
+    to: Any = "int8"
+
+    def fit(self, bundle: Bundle, log: ScreenedLog, progress: Progress) -> Fitted:
+        if self.to not in get_args(Precision):
+            raise EdgempError(f"Weights can be quantised to {' or '.join(get_args(Precision))}, not to {self.to!r}.")
+        if (precision := bundle.network.precision) != "float32":
+            raise EdgempError(f"The bundle's weights are {precision} already. Start from the float32 one.")
+        progress("Rounding", 0)
+        quantizer, errors = Quantizer(bundle.network, _typical_leaves(bundle, log)), RoundingErrors(bundle, log)
+        attempts = list(_attempts(quantizer, self.to))
+        excess: Figure | None = None
+        for done, (in_float16, factorised) in enumerate(attempts):
+            progress("Measuring", done / len(attempts))
+            build = replace(bundle, network=quantizer.network(in_float16, factorised))
+            reason, excess = excess, errors.excess(build)
+            if excess is None:
+                if reason and in_float16:
+                    warnings.warn(_kept_in_float16(in_float16, reason), stacklevel=2)
+                return Fitted(build, log)
+        raise EdgempError(f"The model does not survive rounding: even in float16, {excess}. Keep it in float32.")
+
+
+def _attempts(quantizer: Quantizer, to: Precision) -> Iterator[tuple[list[Weighted], bool]]:
+    """Yield the layers to keep in float16 and whether to factorise the squared weights, the quickest build first."""
+    layers = quantizer.layers
+    if to == "int8" and layers:
+        if quantizer.can_factorise:
+            yield [], True
+        yield [], False
+        suspects = sorted(layers, key=lambda layer: -quantizer.int8_error(layer) / layer.weight.size)
+        count = 1
+        while count < len(layers):
+            yield suspects[:count], False
+            count += max(count // 2, 1)
+    yield layers, False
+
+
+def _kept_in_float16(layers: list[Weighted], reason: Figure) -> str:
+    names = ", ".join(repr(layer) for layer in layers)
+    return f"Int8 cannot hold {names}, which quantize has kept in float16. With more layers in int8, {reason}."
+
+
+def _typical_leaves(bundle: Bundle, log: ScreenedLog) -> Table:
+    """Choose rows to fit to. With a state, each row is followed by the state that it meets."""
+    rows = log.inputs[log.fitted if log.fitted.any() else log.kept]
+    if bundle.network.has_state:
+        steps = Rows(log.inputs[log.stepped], None, (log.source, log.stepped)).stretches(_MOST_STEPS)
+        rows = with_states(bundle.network, steps.inputs, steps.starts)
+    return rows[np.random.default_rng(0).permutation(len(rows))[:_MOST_ROWS]]

@@ -4,9 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from edgemp.graph.channels import has_feature_maps
 from edgemp.graph.layers import Concat, Dense, Dropout, Node, Scale, Slice, is_curve
 from edgemp.graph.network import Network
 from edgemp.support.arrays import Float64
+
+# The search takes memory that grows with the square of the width, so wider operands count as independent.
+_WIDEST, _WIDEST_AMONG_MAPS = 16_384, 1_024
 
 
 @dataclass(frozen=True)
@@ -18,6 +22,8 @@ class Coupling:
 
 
 def coupling(network: Network, pair: Node) -> Coupling:
+    if pair.width > (_WIDEST_AMONG_MAPS if has_feature_maps(network) else _WIDEST):
+        return Coupling({}, [])
     gates: list[Node] = []
     bases = []
     for node in pair.sources:
@@ -31,7 +37,7 @@ def coupling(network: Network, pair: Node) -> Coupling:
 
 
 def _slopes_in_origins(network: Network, base: Node) -> dict[Node, Float64]:
-    """`base` as a linear function of the nearest nodes whose units are taken to be independent."""
+    """Write `base` as a linear function of the nearest nodes whose units are taken to be independent."""
     slopes: dict[Node, Float64] = {base: np.eye(base.width)}
     for node in reversed(network.nodes):
         if node not in slopes or not isinstance(node, Dense | Scale | Slice | Concat):

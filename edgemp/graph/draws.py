@@ -12,11 +12,11 @@ SENSOR_STREAM = -1
 """Dropout sites have the streams from 0 up, in the network's order."""
 
 FEW_POINTS_UP_TO = 64
-"""The width up to which `normal_points` can afford two pairs for each coordinate."""
+"""Up to this width, `normal_points` can afford two pairs for each coordinate."""
 
 
 def _curve_points() -> Float64:
-    """The trapezoid rule, on a grid that widens outwards so that no wave can fall in step with it."""
+    """Return the trapezoid rule, on a grid that widens outwards so that no wave can fall in step with it."""
     even = np.arange(-7.5, 8) * 0.12
     z = 4 * np.sinh(even)
     weights = np.cosh(even) * np.exp(-(z**2) / 2)
@@ -25,17 +25,17 @@ def _curve_points() -> Float64:
 
 
 CURVE_POINTS = _curve_points()
-"""Rows of a standard normal value and its weight, at which a formula of one variable is taken."""
+"""Each row holds a standard normal value and its weight. A formula of one variable is evaluated at these."""
 
 
 def stream_key(seed: int, stream: int) -> int:
-    """Where a stream's 32-bit counter starts."""
+    """Return the value at which a stream's 32-bit counter starts."""
     return int.from_bytes(hashlib.sha256(f"{seed},{stream}".encode()).digest()[:4], "little")
 
 
 @cache
 def normal_points(width: int) -> Float64:
-    """At least 64 evenly spread points, in opposite pairs, whose mean is exactly 0 and covariance exactly I."""
+    """Return at least 64 evenly spread points, in opposite pairs, whose mean is exactly 0 and covariance exactly I."""
     candidates = np.arange(2, 10 * width + 10)
     primes = [n for n in candidates if (n % candidates[: int(n**0.5) - 1]).all()][:width]
     pairs = max(32, 2 * min(width, FEW_POINTS_UP_TO), width)

@@ -10,35 +10,42 @@ import numpy as np
 
 from edgemp.errors import EdgempError
 from edgemp.graph import operations
-from edgemp.graph.layers import Activation, Add, Concat, Dense, Dropout, Formula, Node, Operation, Scale, Slice
+from edgemp.graph.layers import (
+    Activation,
+    Add,
+    Concat,
+    Convolution,
+    Dense,
+    Dropout,
+    Formula,
+    Node,
+    Operation,
+    Pool,
+    Scale,
+    Slice,
+)
 from edgemp.graph.network import Network
 from edgemp.graph.operations import JUMPING, LIMITED, Term
-from edgemp.graph.structure import downstream
+from edgemp.graph.structure import downstream, is_nonlinear
 from edgemp.support.arrays import Float64
 
 PAIRS = ("multiply", "maximum", "minimum")
-"""The operations that have a rule for two noisy values. Every other one ends up in a formula."""
+"""These operations have a rule for two noisy values. Every other one ends up in a formula."""
 
 _MAX_LAYERS = 64
-# A chain of the other activations stays a chain, so that bundles of format version 1 keep their predictions.
-_FUSING_ACTIVATIONS = ("sin", "cos", "abs", "square", "mish")
 
 _POSITIVE = np.concatenate([np.geomspace(1e-6, 0.1, 12), np.linspace(0.2, 30, 100), np.geomspace(35, 1e6, 40)])
 _EVERYWHERE = np.concatenate([-_POSITIVE[::-1], [0], _POSITIVE])
-_NEAR = 30  # beyond it, underflow passes for the end of a domain
+_NEAR = 30  # Beyond this, an underflow would pass for the end of a domain.
 
 
 def fused(network: Network) -> Network:
-    """The same function, in which no operation is left but `PAIRS`. Refuses what dropout cannot be taken through."""
-    variables: dict[Node, Node] = {}
+    """Return the same function with no operation left but `PAIRS`. Refuse what dropout cannot be taken through."""
+    chain_of = chains(network)
     new: dict[Node, Node] = {}
 
     def fuse(old: Node, node: Node) -> Node:
-        own = {variables[source] for source in old.sources}
-        steps = _steps(old, own) if _is_unitwise(old) and len(own) == 1 else []
-        variables[old] = own.pop() if 0 < len(steps) <= _MAX_LAYERS else old
-        steps = _without_leading_scales(steps) if variables[old] is not old else _guarded(old)
-        new[old] = _formula(steps, new) if _needs_formula(steps) else node
+        new[old] = _formula(chain_of[old], new) if _needs_formula(chain_of[old]) else node
         return new[old]
 
     result = network.rewritten(fuse)
@@ -46,63 +53,76 @@ def fused(network: Network) -> Network:
     return result
 
 
+def chains(network: Network) -> dict[Node, list[Node]]:
+    """For each node, list the unit-wise layers that lead to it from a single variable, itself included."""
+    variables: dict[Node, Node] = {}
+    found: dict[Node, list[Node]] = {}
+    for node in network.nodes:
+        own = {variables[source] for source in node.sources}
+        chain = _chain(node, own) if _is_unitwise(node) and len(own) == 1 else []
+        if 0 < len(chain) <= _MAX_LAYERS:
+            variables[node], found[node] = own.pop(), _without_leading_scales(chain)
+        else:
+            variables[node], found[node] = node, _guarded(node)
+    return found
+
+
 def _is_unitwise(node: Node) -> bool:
     return isinstance(node, Scale | Add | Activation | Operation)
 
 
-def _steps(last: Node, given: set[Node]) -> list[Node]:
-    """The nodes that lead from `given` to `last`, sources first."""
-    steps: dict[Node, None] = {}
+def _chain(last: Node, given: set[Node]) -> list[Node]:
+    """List the nodes that lead from `given` to `last`, sources first."""
+    chain: dict[Node, None] = {}
 
     def visit(node: Node) -> None:
-        if node not in given and node not in steps:
+        if node not in given and node not in chain:
             for source in node.sources:
                 visit(source)
-            steps[node] = None
+            chain[node] = None
 
     visit(last)
-    return list(steps)
+    return list(chain)
 
 
-def _without_leading_scales(steps: list[Node]) -> list[Node]:
+def _without_leading_scales(chain: list[Node]) -> list[Node]:
     """A scaler is better left outside, where it can be folded, and where it takes a large offset away first."""
-    while isinstance(first := steps[0], Scale) and sum(first.source in step.sources for step in steps) == 1:
-        if len(steps) == 1:
+    while isinstance(first := chain[0], Scale) and sum(first.source in link.sources for link in chain) == 1:
+        if len(chain) == 1:
             break
-        steps = steps[1:]
-    return steps
+        chain = chain[1:]
+    return chain
 
 
 def _guarded(node: Node) -> list[Node]:
-    """`node`; and ahead of a `where`, each step that may leave its domain on the side that is not chosen."""
+    """List `node`. A `where` also takes in each layer that may leave its domain on the side that is not chosen."""
     if not isinstance(node, Operation) or node.kind != "where":
         return [node]
     nearby: list[Node] = [node]
-    for step in nearby:
+    for link in nearby:
         if len(nearby) < _MAX_LAYERS:
             nearby += [
-                source for source in dict.fromkeys(step.sources) if _is_unitwise(source) and source not in nearby
+                source for source in dict.fromkeys(link.sources) if _is_unitwise(source) and source not in nearby
             ]
-    steps: list[Node] = []
-    for step in _steps(node, {source for each in nearby for source in each.sources} - set(nearby)):
-        if step is node or (isinstance(step, Operation) and step.kind in LIMITED) or set(steps) & set(step.sources):
-            steps.append(step)
-    return steps
+    chain: list[Node] = []
+    for link in _chain(node, {source for each in nearby for source in each.sources} - set(nearby)):
+        if link is node or (isinstance(link, Operation) and link.kind in LIMITED) or set(chain) & set(link.sources):
+            chain.append(link)
+    return chain
 
 
-def _needs_formula(steps: list[Node]) -> bool:
-    last = steps[-1]
-    if len(steps) == 1:
+def _needs_formula(chain: list[Node]) -> bool:
+    last = chain[-1]
+    if len(chain) == 1:
         return isinstance(last, Operation) and not (last.kind in PAIRS and len(set(last.sources)) == 2)
-    return not isinstance(last, Scale) and any(
-        isinstance(step, Operation) or (isinstance(step, Activation) and step.kind in _FUSING_ACTIVATIONS)
-        for step in steps
-    )
+    if isinstance(last, Scale) or (isinstance(last, Activation | Add) and last.own_rule):
+        return False
+    return any(map(is_nonlinear, chain))
 
 
-def _formula(steps: list[Node], new: dict[Node, Node]) -> Formula:
-    given = list(dict.fromkeys(source for step in steps for source in step.sources if source not in steps))
-    constants = [row for step in steps for array in step.arrays.values() for row in np.atleast_2d(array)]
+def _formula(chain: list[Node], new: dict[Node, Node]) -> Formula:
+    given = list(dict.fromkeys(source for link in chain for source in link.sources if source not in chain))
+    constants = [row for link in chain for array in link.arrays.values() for row in np.atleast_2d(array)]
     positions = {source: position for position, source in enumerate(given)}
     unused = iter(range(len(given), len(given) + len(constants)))
     terms: list[Term] = []
@@ -111,23 +131,23 @@ def _formula(steps: list[Node], new: dict[Node, Node]) -> Formula:
         terms.append(term)
         return len(given) + len(constants) + len(terms) - 1
 
-    for step in steps:
-        inputs = tuple(positions[source] for source in step.sources)
-        if isinstance(step, Scale):
+    for link in chain:
+        inputs = tuple(positions[source] for source in link.sources)
+        if isinstance(link, Scale):
             term = Term("add", (add(Term("multiply", (*inputs, next(unused)))), next(unused)))
-        elif isinstance(step, Operation):
-            term = Term(step.kind, step.operands(inputs, [next(unused) for _ in step.constant_at]))
+        elif isinstance(link, Operation):
+            term = Term(link.kind, link.operands(inputs, [next(unused) for _ in link.constant_at]))
         else:
-            term = Term(step.kind, inputs, step.parameters) if isinstance(step, Activation) else Term("add", inputs)
-        positions[step] = add(term)
-    last, sources = steps[-1], tuple(new[source] for source in given)
+            term = Term(link.kind, inputs, link.parameters) if isinstance(link, Activation) else Term("add", inputs)
+        positions[link] = add(term)
+    last, sources = chain[-1], tuple(new[source] for source in given)
     table = np.array(constants, np.float32).reshape(-1, last.width)
     formula = Formula(name=last.name, sources=sources, terms=tuple(terms), constants=table)
     return replace(formula, is_curve=len(sources) == 1 and _is_unbroken(formula, positive_only=False))
 
 
 def _is_unbroken(formula: Formula, positive_only: bool) -> bool:
-    """Whether a formula of one variable has neither a jump, a pole nor an end to its domain."""
+    """Say whether a formula of one variable has neither a jump, a pole nor an end to its domain."""
     if not any(term.kind in JUMPING | LIMITED for term in formula.terms):
         return True
     units = np.unique(formula.constants, axis=1).T
@@ -167,7 +187,7 @@ def _check_noise(network: Network) -> None:
         if not isinstance(node, Formula) or node not in noisy or node.is_curve or _only_chooses(node, noisy):
             continue
         if len(node.sources) == 1 and node.source in never_negative and _is_unbroken(node, positive_only=True):
-            continue  # such as the root of a sum of squares
+            continue  # The root of a sum of squares is such a formula.
         kinds = ", ".join(dict.fromkeys(term.kind for term in node.terms if term.kind in JUMPING | LIMITED))
         raise EdgempError(
             f"Dropout's noise reaches {node!r}, which has a jump, a pole or an end to its domain ({kinds})."
@@ -177,7 +197,7 @@ def _check_noise(network: Network) -> None:
 
 
 def _only_chooses(formula: Formula, noisy: set[Node]) -> bool:
-    """Whether the noise meets nothing but `where`, and never decides one."""
+    """Say whether the noise meets nothing but `where`, and never decides one."""
     reached = [source in noisy for source in formula.sources] + [False] * len(formula.constants)
     for term in formula.terms:
         reached.append(any(reached[position] for position in term.operands))
@@ -190,5 +210,5 @@ def _is_never_negative(node: Node, known: set[Node]) -> bool:
     if isinstance(node, Activation) or (isinstance(node, Formula) and len(node.sources) == 1):
         with np.errstate(all="ignore"):
             return not (node((_POSITIVE if node.source in known else _EVERYWHERE)[:, None]) < 0).any()
-    is_sum_or_product = isinstance(node, Dense | Scale | Add | Concat | Slice | Operation)
+    is_sum_or_product = isinstance(node, Dense | Scale | Add | Concat | Slice | Operation | Convolution | Pool)
     return is_sum_or_product and known.issuperset(node.sources) and all((a >= 0).all() for a in node.arrays.values())

@@ -29,22 +29,22 @@ FUNCTIONS: dict[str, Callable[..., Float64]] = {
     "floor": lambda x: np.floor(x),
     "round": lambda x: np.rint(x),
     "remainder": lambda a, b: np.remainder(a, _only(b != 0, b)),
-    "atan2": lambda y, x: np.arctan2(y + 0.0, x + 0.0),  # the sums turn -0 into 0
+    "atan2": lambda y, x: np.arctan2(y + 0.0, x + 0.0),  # The sums turn -0 into 0.
     "greater": lambda a, b: np.heaviside(a - b, 0),
     "equal": lambda a, b: 1 - np.sign(np.abs(a - b)),
     "where": lambda condition, a, b: _only(~np.isnan(condition), np.where(condition != 0, a, b)),
 }
 
 LIMITED = frozenset({"reciprocal", "sqrt", "log", "log1p", "power", "remainder"})
-"""Those that some values are outside the domain of."""
+"""These are undefined for some values."""
 JUMPING = frozenset({"sign", "floor", "round", "remainder", "atan2", "greater", "equal", "where"})
 
 STEEPEST_AT = 1e-24
 """A root's slope at 0 is taken here instead, so that the length of a vector at rest has a Jacobian."""
 NUDGE = 1e-18
-"""A curve's slope at exactly 0 is taken this far below, where a `sign` or an `abs` in it has made up its mind."""
+"""A curve's slope at exactly 0 is taken this far below, where a `sign` or an `abs` in it has a definite slope."""
 RESOLUTION = 2e-4
-"""The share of a curve's size below which a difference of its float32 values says too little of its slope."""
+"""Below this fraction of a curve's size, a difference of its float32 values says too little about its slope."""
 
 
 def operand_count(kind: str) -> int:
@@ -53,7 +53,7 @@ def operand_count(kind: str) -> int:
 
 @dataclass(frozen=True)
 class Term:
-    """One step of a formula: an operation, an activation or "add". `operands` are positions among earlier values."""
+    """A term applies an operation, an activation or "add". Its `operands` are positions among earlier values."""
 
     kind: str
     operands: tuple[int, ...]
@@ -67,7 +67,7 @@ _TERMS: dict[str, Callable[..., Float64]] = {"add": np.add} | FUNCTIONS | activa
 
 
 def evaluated(terms: tuple[Term, ...], *given: Float64) -> list[Float64]:
-    """The given values, and then each term's."""
+    """Return the given values, and then each term's."""
     values = list(given)
     with np.errstate(all="ignore"):
         for term in terms:

@@ -22,13 +22,13 @@ class Saturation(NamedTuple):
 
     @property
     def is_hard(self) -> bool:
-        """Whether the variance becomes exactly 0, as past a clamp or a ReLU, and not just small."""
+        """Say whether the variance becomes exactly 0, as past a clamp or a ReLU, and not just small."""
         return self.activation.kind in _FLAT
 
 
 def saturating_outputs(network: Network) -> dict[int, Saturation]:
-    """By output: a saturating function that all of its noise goes through, and a hard one if there is any."""
-    if len(network.members) > 1:  # members that saturate also agree
+    """Find each output whose noise all goes through a saturating function. A hard one is named if there is any."""
+    if len(network.members) > 1:  # Members that saturate also agree.
         first, *others = map(saturating_outputs, network.members)
         return {output: end for output, end in first.items() if all(output in other for other in others)}
     noisy = structure.downstream(network, network.every(Dropout) or [network.input])
@@ -46,7 +46,7 @@ def _saturations(node: Node, unit: int, noisy: set[Node]) -> list[Saturation]:
         if isinstance(node, Slice):
             unit += node.start
         elif isinstance(node, Dropout):
-            dropped = True  # it adds noise of its own to anything but a zero
+            dropped = True  # A dropout adds noise of its own to anything but a zero.
         elif isinstance(node, Activation):
             if node.kind in (("relu",) if dropped else _FLAT + _FLATTENING):
                 chain.append(Saturation(node, unit))

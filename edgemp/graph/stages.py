@@ -1,6 +1,6 @@
 """Split a network into the trunk that moments are swept through, and a tail that is run on fixed points.
 
-A softmax, or a norm of a few units, bends too much for a sweep. At the output it can have the whole covariance.
+A softmax, or a norm of a few units, is too far from linear for a sweep. At the output it can have the whole covariance.
 """
 
 from dataclasses import replace
@@ -8,10 +8,12 @@ from typing import NamedTuple
 
 from edgemp.graph import formulas, structure
 from edgemp.graph.draws import FEW_POINTS_UP_TO
-from edgemp.graph.layers import Concat, Dense, Input, LayerNorm, Node, Scale, Slice, Softmax
+from edgemp.graph.layers import Dense, Input, LayerNorm, Node, Scale, Slice, Softmax, side_by_side
 from edgemp.graph.network import Network
+from edgemp.graph.pooling import activations_into_pools, pools_first
 
-_WIDEST_NORM = 16
+SMALL_NORM = 16
+"""Up to this width, so few units share a norm's divisor that a rule of first order in it is rough."""
 
 
 class Stages(NamedTuple):
@@ -21,9 +23,16 @@ class Stages(NamedTuple):
 
 
 def staged(network: Network) -> Stages:
-    """The same random function, in the form that the compiler and the reference both sweep."""
+    """Return the same random function, in the form that the compiler and the reference both sweep."""
     trunk, tail = _split(formulas.fused(network))
-    return Stages(structure.dropout_after_activations(trunk), tail)
+    # Moving a dropout may bring it next to a pool, and moving a pool may bring a dropout next to an activation.
+    trunk = pools_first(activations_into_pools(trunk))
+    return Stages(pools_first(structure.dropout_after_activations(trunk)), tail)
+
+
+def swept_cell(cell: Network) -> Network:
+    """A recurrence's cell holds no dropout and no tail, so fusing its formulas is all that it needs."""
+    return formulas.fused(cell)
 
 
 def _split(network: Network) -> Stages:
@@ -32,7 +41,7 @@ def _split(network: Network) -> Stages:
     if not any(chains.values()):
         return Stages(network, None)
     cuts = {chain[0] if chain else part: chain[0].source if chain else part for part, chain in chains.items()}
-    trunk = _joined(list(cuts.values()))
+    trunk = side_by_side(list(cuts.values()))
     x, start = Input(size=trunk.width), 0
     new: dict[Node, Node] = {}
     for first, cut in cuts.items():
@@ -42,15 +51,17 @@ def _split(network: Network) -> Stages:
     for chain in chains.values():
         for node in chain[1:]:
             new.setdefault(node, replace(node, sources=(new[node.source],)))
-    return Stages(Network(trunk), Network(_joined([new[part] for part in parts])))
+    return Stages(Network(trunk, network.updates), Network(side_by_side([new[part] for part in parts])))
 
 
 def _chain(part: Node, outputs: int) -> list[Node]:
-    """The layers of the tail that lead to a part of the output, sources first."""
-    head = part.source if isinstance(part, Slice) else part
-    chain = list(dict.fromkeys([head, part]))
+    """List the layers of the tail that lead to a part of the output, sources first."""
+    chain = [part]
+    while isinstance(chain[0], Slice | Scale):
+        chain.insert(0, chain[0].source)
+    head = chain[0]
     if isinstance(head, LayerNorm):
-        return chain if not head.is_standard and head.width <= _WIDEST_NORM and outputs <= FEW_POINTS_UP_TO else []
+        return chain if not head.own_rule and head.width <= SMALL_NORM and outputs <= FEW_POINTS_UP_TO else []
     if not isinstance(head, Softmax):
         return []
     # The points cost the cube of their width, so for many classes they are placed ahead of the layer that widens.
@@ -59,7 +70,3 @@ def _chain(part: Node, outputs: int) -> list[Node]:
         ahead.insert(0, ahead[0].source)
     widens = isinstance(ahead[0], Dense) and head.width > max(ahead[0].source.width, FEW_POINTS_UP_TO)
     return ahead + chain if widens else chain
-
-
-def _joined(parts: list[Node]) -> Node:
-    return parts[0] if len(parts) == 1 else Concat(sources=tuple(parts))

@@ -1,15 +1,19 @@
-"""How long does each method take on a target, and how much memory?"""
+"""Measure the time and the memory that each method takes on a target."""
 
 from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
 
 from edgemp.bundle import Bundle
 from edgemp.emit.firmware import Coverage
 from edgemp.errors import EdgempError
+from edgemp.harness.building import DoesNotFitError
 from edgemp.harness.desktop import NUMBA, Desktop
 from edgemp.harness.device import INSTRUCTIONS, Device, Memory, Toolchain
-from edgemp.harness.sites import Visit, visit
-from edgemp.harness.timing import Deadline, Timing, time_device
-from edgemp.methods import DEFAULT_METHOD, DEFAULT_SAMPLES, METHODS, Method
+from edgemp.harness.timing import Deadline, Timing, time_device, worst_memory
+from edgemp.harness.visiting import visit
+from edgemp.methods import DEFAULT_SAMPLES, METHODS, Method
 from edgemp.support.arrays import Float32
 
 
@@ -28,10 +32,11 @@ class Benchmark:
     samples: int
     methods: dict[str, Measurement]
     too_large: dict[str, str]
+    refused: dict[str, str]
     desktop: dict[str, Timing]
-    """Numba on this machine, in ns."""
+    """These are the Numba predictor's timings on this machine, in ns."""
     judged: str
-    """The method that must fit, and meet the deadline."""
+    """This method must fit, and meet the deadline."""
     deadline: float | None
 
     @property
@@ -54,7 +59,7 @@ class Benchmark:
         return self.deadline is None or self.methods[method].timing.max <= self.deadline
 
     def speed_up(self, method: str) -> float | None:
-        """Over `mc`, by medians."""
+        """Return how many times as fast as `mc` the method is, by their medians."""
         median = self.methods[method].timing.median
         return self.methods["mc"].timing.median / median if "mc" in self.methods and median else None
 
@@ -70,37 +75,48 @@ def bench(
     limit = None if deadline is None else Deadline.parse(deadline)
     names = METHODS if method is None else dict.fromkeys([method, "mc", "plain"])
     methods = [Method(name, samples) for name in names]
-    found = _measured(bundle, target, methods, limit, required=[method] if method else [])
-    rows = _timed_rows(bundle)
+    rows = bundle.test_inputs.copy()  # The copy is writeable, as a control loop's input is.
+    work = partial(_measurement, rows=rows, deadline=limit, samples=samples)
+    found = visit(bundle, target, methods, Coverage.PREDICT_ONLY, work, required=[method] if method else [])
     if target == NUMBA:
         desktop = {name: measurement.timing for name, measurement in found.results.items()}
     else:
         desktop = {name: time_device(Desktop(bundle, Method(name, samples)), rows) for name in found.results}
-    # A serial board may lack the default method.
-    judged = method or (DEFAULT_METHOD if DEFAULT_METHOD in found.too_large else next(iter(found.results)))
+    judged = method or bundle.method
+    if judged not in {*found.results, *found.too_large, *found.refused}:  # A serial board may lack this method.
+        judged = next(iter(found.results))
     amount = None if limit is None else limit.amount
-    return Benchmark(bundle, target, samples, found.results, found.too_large, desktop, judged, amount)
+    return Benchmark(bundle, target, samples, found.results, found.too_large, found.refused, desktop, judged, amount)
 
 
-def measure(bundle: Bundle, target: str, method: Method, deadline: Deadline | None = None) -> Measurement:
-    """One method alone, as `bench` measures it. Raises `DoesNotFitError` if it is too large for the target."""
-    return _measured(bundle, target, [method], deadline, required=[method.name]).results[method.name]
+def measure(
+    bundle: Bundle,
+    target: str,
+    method: Method,
+    deadline: Deadline | None = None,
+    *,
+    predict_only: bool = True,
+    rows: Float32 | None = None,
+) -> Measurement:
+    """Measure the header that `emit` would write for one method, on the bundle's test inputs and then on `rows`.
+
+    Raises `DoesNotFitError` if it is too large for the target.
+    """
+    timed = np.vstack([bundle.test_inputs, *([] if rows is None else [rows])], dtype=np.float32)
+    wanted = Coverage.PREDICT_ONLY if predict_only or bundle.network.has_state else Coverage.WITH_LINEARIZE
+
+    def work(flashed: Method, device: Device) -> Measurement:
+        if device.coverage < wanted:
+            raise DoesNotFitError(f"The model fits {target} only without linearize.")
+        return _measurement(flashed, device, timed, deadline, method.samples)
+
+    return visit(bundle, target, [method], wanted, work, [method.name], predict_only=predict_only).results[method.name]
 
 
-def _measured(
-    bundle: Bundle, target: str, methods: list[Method], deadline: Deadline | None, required: list[str]
-) -> Visit[Measurement]:
-    rows = _timed_rows(bundle)
-
-    def run(flashed: Method, device: Device) -> Measurement:
-        if (drawn := flashed.samples) != (wanted := methods[0].samples):
-            raise EdgempError(f"The image on {target} draws {drawn} samples, not {wanted}. Give --samples {drawn}.")
-        if deadline:
-            deadline.check_unit(device.unit)
-        return Measurement(time_device(device, rows), device.memory(rows[0]), device.unit, device.toolchain)
-
-    return visit(bundle, target, methods, Coverage.PREDICT_ONLY, run, required)
-
-
-def _timed_rows(bundle: Bundle) -> Float32:
-    return bundle.test_inputs.copy()  # writeable, as a control loop's input is
+def _measurement(method: Method, device: Device, rows: Float32, deadline: Deadline | None, samples: int) -> Measurement:
+    if method.samples != samples:
+        raise EdgempError(f"The image draws {method.samples} samples, not {samples}. Give --samples {method.samples}.")
+    if deadline:
+        deadline.check_unit(device.unit)
+    device.reset()
+    return Measurement(time_device(device, rows), worst_memory(device, rows), device.unit, device.toolchain)

@@ -22,6 +22,7 @@ from edgemp.errors import EdgempError
 from edgemp.harness import processes
 from edgemp.harness.device import Firmware, Memory, Toolchain
 from edgemp.harness.link import Link
+from edgemp.harness.timing import worst_memory
 
 BUILD_SECONDS = 900
 
@@ -34,9 +35,9 @@ class DoesNotFitError(EdgempError):
 
 @contextmanager
 def built(target: Target, model: Model, coverage: Coverage) -> Iterator[Path]:
-    """A scratch folder with the image, which covers as much of `coverage` as fits."""
+    """Yield a scratch folder with the image, which covers as much of `coverage` as fits."""
     with tempfile.TemporaryDirectory(prefix="edgemp-") as scratch:
-        folder = Path(scratch)
+        folder, coverage = Path(scratch), model.limited(coverage)
         (folder / firmware.PORT_FOLDER).mkdir()
         while True:
             for name, content in (firmware.harness_files([model], coverage) | firmware.port_files(target)).items():
@@ -57,10 +58,10 @@ def built(target: Target, model: Model, coverage: Coverage) -> Iterator[Path]:
 def running(
     target: Target, model: Model, coverage: Coverage = Coverage.PREDICT_ONLY, patience: float = 60
 ) -> Iterator[Firmware]:
-    """Firmware around `model`, which need not be edgemp's own C, running on `target`."""
+    """Build firmware around `model`, which need not be edgemp's own C, and run it on `target`."""
     target.require_programs()
     with built(target, model, coverage) as folder:
-        flash = _flash_bytes(target, folder) if coverage == Coverage.PREDICT_ONLY else None
+        flash = _flash_bytes(target, folder)
         _, version = processes.run([*target.compiler, "--version"], folder, BUILD_SECONDS)
         toolchain = Toolchain(version.partition("\n")[0], shlex.join(target.flags), instruction_set_of(target))
         if target.prepare:
@@ -70,7 +71,7 @@ def running(
 
 
 def planned_memory(header: Header) -> Memory:
-    return Memory(header.workspace_bytes, predict_workspace=header.predict_workspace_bytes)
+    return Memory(header.workspace_bytes, predict_workspace=header.predict_workspace_bytes, state=header.state_bytes)
 
 
 def measure_memory(header: Header, target: Target) -> Memory:
@@ -78,13 +79,13 @@ def measure_memory(header: Header, target: Target) -> Memory:
     model = as_model(header)
     if target.name in shipped_names():
         with running(target, model) as device:
-            return device.memory(header.bundle.test_inputs[0])
+            return worst_memory(device, header.bundle.test_inputs)
     with built(target, model, Coverage.PREDICT_ONLY) as folder:
         return replace(planned_memory(header), flash=_flash_bytes(target, folder))
 
 
 def is_ready(target: Target) -> bool:
-    """Whether its programs are installed, and its C library, which is often a package of its own."""
+    """Return whether its programs are installed, and its C library, which is often a package of its own."""
     if target.missing_programs():
         return False
     command = [*target.compiler, *target.flags, "-include", "math.h", "-fsyntax-only", "-x", "c", os.devnull]
@@ -92,9 +93,9 @@ def is_ready(target: Target) -> bool:
 
 
 def _flash_bytes(target: Target, folder: Path) -> int | None:
-    """The code and constants of `predict`, with the library code that it needs. None without a GNU-style linker."""
-    output = "predict.elf"
-    linked, _ = processes.run(firmware.link_predict_alone_command(target, output), folder, BUILD_SECONDS)
+    """Measure the code and constants of the model's calls and self-test. That takes a GNU-style linker."""
+    output = "model.elf"
+    linked, _ = processes.run(firmware.link_model_alone_command(target, output), folder, BUILD_SECONDS)
     if not linked:
         return None
     with (folder / output).open("rb") as image:

@@ -13,13 +13,13 @@ from edgemp.support.arrays import Float32, Float64
 
 
 def stated_tolerances(bundle: Bundle) -> str:
-    shares = reference.tolerances_for(bundle.network)
+    allowed = reference.tolerances_for(bundle.network)
     rounding = "integer products, typically 1e-3" if bundle.network.precision == "int8" else "float32, typically 2e-5"
     return (
-        f"The mean may differ by {shares.mean:.1%} of the std, and the std by {shares.std:.1%} of itself. Both also get"
-        f" the room for the rounding of {rounding} of the output's size. A covariance has the room that follows from"
-        f" its two standard deviations. A Jacobian has {shares.jacobian:.1%} of the output's steepest slope. Both also"
-        f" get whatever they move by when the input moves by {shares.nudge:.3%} of its size, as at a kink."
+        f"The mean may differ by {allowed.mean:.1%} of the std, and the std by {allowed.std:.1%} of itself. Both also"
+        f" get the room for the rounding of {rounding} of the output's size. A covariance has the room that follows"
+        f" from its two standard deviations. A Jacobian has {allowed.jacobian:.1%} of the output's steepest slope. Both"
+        f" also get whatever they move by when the input moves by {allowed.nudge:.3%} of its size, as at a kink."
     )
 
 
@@ -27,7 +27,7 @@ def stated_tolerances(bundle: Bundle) -> str:
 class Check:
     name: str
     error: float | None = None
-    """The worst error as a share of its tolerance, for a check of numbers."""
+    """A check of numbers gives its worst error, as a fraction of the tolerance."""
     failure: str | None = None
 
     @property
@@ -69,17 +69,17 @@ def compare_status(name: str, found: ArrayLike, expected: Expected) -> Check:
 def matrix_tolerances(
     bundle: Bundle, rows: Float32, method: Method, input_covariance: Float32 | None, expected: Expected
 ) -> tuple[Float64, Float64]:
-    """For the covariance and for the Jacobian."""
+    """Return the tolerances for the covariance and for the Jacobian."""
     std, room = _finite(deviations(expected.variance)), _finite(expected.std_tolerance)
     covariance = room[:, :, None] * (std + room)[:, None, :] + std[:, :, None] * room[:, None, :]
 
     # Slopes are compared per typical step of each input, so that inputs' units do not matter.
-    step, shares = input_scale(bundle.test_inputs), reference.tolerances_for(bundle.network)
+    step, allowed = input_scale(bundle.test_inputs), reference.tolerances_for(bundle.network)
     steepest = np.abs(_finite(expected.jacobian) * step).max(axis=(0, 2))
-    jacobian = (shares.jacobian * steepest + _finite(expected.mean_tolerance))[:, :, None] / step
+    jacobian = (allowed.jacobian * steepest + _finite(expected.mean_tolerance))[:, :, None] / step
 
     # Where no noise smooths a kink, rounding decides which side a unit is on, and either slope is right.
-    nudges = shares.nudge * (np.abs(rows) + step) * np.random.default_rng(0).choice([-1, 1], (3, *rows.shape))
+    nudges = allowed.nudge * (np.abs(rows) + step) * np.random.default_rng(0).choice([-1, 1], (3, *rows.shape))
     nearby = reference.expected(bundle, np.concatenate([*(rows + nudges), *(rows - nudges)]), method, input_covariance)
     covariance += _reach(nearby.covariance, expected.covariance)
     jacobian += _reach(nearby.jacobian, expected.jacobian)
@@ -87,14 +87,14 @@ def matrix_tolerances(
 
 
 def input_scale(inputs: Float32) -> Float64:
-    """How much each input typically varies."""
+    """Return how much each input typically varies."""
     rows = inputs.astype(np.float64)
     spread, size = rows.std(axis=0), np.abs(rows).max(axis=0)
     return np.where(spread > 0, spread, np.where(size > 0, size, 1.0))
 
 
 def _reach(nearby: Float64, centre: Float64) -> Float64:
-    """How far from `centre` the furthest of the copies stacked in `nearby` lies."""
+    """Return how far from `centre` the furthest of the copies stacked in `nearby` lies."""
     reach: Float64 = np.abs(_finite(nearby).reshape(-1, *centre.shape) - _finite(centre)).max(axis=0)
     return reach
 

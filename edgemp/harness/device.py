@@ -4,23 +4,24 @@ import math
 import struct
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
+from edgemp.compiler.signatures import LINEARIZE, PREDICT, Signature
 from edgemp.emit.firmware import Coverage
 from edgemp.errors import EdgempError
 from edgemp.harness.link import Command, Link
 from edgemp.support.arrays import Float32, Float64
 
 NANOSECONDS, CYCLES, INSTRUCTIONS = UNITS = ("ns", "cycles", "instructions")
-"""In the order of `edgemp_unit`. Instructions are emulated."""
+"""These are in the order of `edgemp_unit` in the runtime. Instructions are counted by an emulator."""
 MAX_TIMED_CALLS = 64
 
-_DESCRIPTION = struct.Struct("<64s16s7If")
+_DESCRIPTION = struct.Struct("<64s16s8If")
 _MOST_PER_SECOND = {NANOSECONDS: 1e9, CYCLES: 1e9, INSTRUCTIONS: 3e8}
-"""Roughly how fast a device can count, and so how soon its clock may wrap."""
+"""A device counts at most about this fast, which says how soon its clock may wrap."""
 _BACKWARDS = 2**32 - 2**24
 """A difference of ticks above this is a negative one, from a timer of up to 24 bits."""
 
@@ -49,14 +50,19 @@ class Toolchain:
 
 @dataclass(frozen=True)
 class Memory:
-    """Bytes that `predict` needs. None stands for a figure that this target cannot give."""
+    """Sizes are in bytes. None stands for a figure that this target cannot give."""
 
     workspace: int
     flash: int | None = None
     stack: int | None = None
     stack_is_lower_bound: bool = False
     predict_workspace: int | None = None
-    """The workspace under PREDICT_ONLY."""
+    """This is the size of the workspace under PREDICT_ONLY."""
+    state: int = 0
+
+    @property
+    def ram(self) -> int:
+        return self.workspace + self.state + (self.stack or 0)
 
 
 class Device(Protocol):
@@ -69,26 +75,32 @@ class Device(Protocol):
     @property
     def toolchain(self) -> Toolchain | None: ...
 
-    def predict(self, x: Float32) -> Prediction: ...
+    def reset(self) -> None:
+        """Make the state fresh, if the model has one."""
+
+    def predict(self, x: Float32) -> Prediction:
+        """A model with a state takes one step, and the device keeps the state."""
 
     def linearize(self, x: Float32, input_covariance: Float32 | None) -> Linearization: ...
 
     def selftest(self) -> bool | None:
-        """Whether it passed, or None if there is none."""
+        """Return whether the self-test passed, or None if the device has none."""
 
     def time(self, x: Float32, calls: int) -> Float64:
-        """The duration of each of `calls` calls of `predict`, less the cost of measuring."""
+        """Return the duration of each of `calls` calls of `predict`, less the cost of measuring."""
 
-    def memory(self, x: Float32) -> Memory: ...
+    def memory(self, rows: Float32) -> Memory:
+        """The stack is the deepest that any of the rows reaches."""
 
 
 class Description(NamedTuple):
-    """What an image says about one of its models."""
+    """An image says this about one of its models."""
 
     sha256: str
     method: str
     samples: int
     workspace_bytes: int
+    state_bytes: int
     models: int
     inputs: int
     outputs: int
@@ -99,15 +111,11 @@ class Description(NamedTuple):
 
 def describe(link: Link, model: int) -> Description:
     try:
-        *texts, samples, workspace, models, inputs, outputs, coverage, unit, ticks = _DESCRIPTION.unpack(
-            link.ask(Command.DESCRIBE, model)
-        )
-        sha256, method = (text.rstrip(b"\0").decode("ascii") for text in texts)
-        if not (sha256 + method).isprintable() or not 0 < ticks < math.inf:
+        sha256, method, *sizes, coverage, unit, ticks = _DESCRIPTION.unpack(link.ask(Command.DESCRIBE, model))
+        texts = [text.rstrip(b"\0").decode("ascii") for text in (sha256, method)]
+        if not "".join(texts).isprintable() or not 0 < ticks < math.inf:
             raise ValueError("a name or the clock's scale is impossible")
-        return Description(
-            sha256, method, samples, workspace, models, inputs, outputs, Coverage(coverage), UNITS[unit], ticks
-        )
+        return Description._make([*texts, *sizes, Coverage(coverage), UNITS[unit], ticks])
     except (struct.error, ValueError, IndexError) as error:
         raise EdgempError(
             f"{link.channel.name} describes itself wrongly: {error}. Check the arguments of edgemp_serve."
@@ -116,7 +124,7 @@ def describe(link: Link, model: int) -> Description:
 
 @dataclass
 class Firmware:
-    """A `Device` behind a link."""
+    """This is a `Device` behind a link."""
 
     link: Link
     model: int = 0
@@ -136,20 +144,17 @@ class Firmware:
     def coverage(self) -> Coverage:
         return self.description.coverage
 
+    def reset(self) -> None:
+        self._ask(Command.RESET, 0)
+
     def predict(self, x: Float32) -> Prediction:
-        words = self._ask(Command.PREDICT, 1 + 2 * self.description.outputs, x)
-        mean, variance = words[1:].view("<f4").reshape(2, -1)
-        return Prediction(int(words[0]), mean, variance)
+        return Prediction(*self._call(Command.PREDICT, PREDICT, x))
 
     def linearize(self, x: Float32, input_covariance: Float32 | None) -> Linearization:
-        d, k = self.description.inputs, self.description.outputs
-        floats = x if input_covariance is None else np.concatenate([x, input_covariance.ravel()])
-        words = self._ask(Command.LINEARIZE, 1 + k * (1 + k + d), floats)
-        mean, covariance, jacobian = np.split(words[1:].view("<f4"), [k, k + k * k])
-        return Linearization(int(words[0]), mean, covariance.reshape(k, k), jacobian.reshape(k, d))
+        return Linearization(*self._call(Command.LINEARIZE, LINEARIZE, x, input_covariance))
 
-    def selftest(self) -> bool | None:
-        return not self._ask(Command.SELFTEST, 1)[0] if self.coverage >= Coverage.WITH_LINEARIZE else None
+    def selftest(self) -> bool:
+        return not self._ask(Command.SELFTEST, 1)[0]
 
     def time(self, x: Float32, calls: int) -> Float64:
         durations = self._in_units(self._ask(Command.TIME, calls, x, calls))
@@ -158,11 +163,22 @@ class Firmware:
             raise EdgempError("One call takes too long for the harness's 32-bit clock. Use fewer samples.")
         return np.maximum(durations - self._overhead, 0)
 
-    def memory(self, x: Float32) -> Memory:
-        stack, probed = map(int, self._ask(Command.MEASURE_STACK, 2, x))
+    def memory(self, rows: Float32) -> Memory:
+        stack, painted = max(self._ask(Command.MEASURE_STACK, 2, x).tolist() for x in rows)
         held = self.description.workspace_bytes
         least = held if self.coverage == Coverage.PREDICT_ONLY else None
-        return Memory(self.full_workspace_bytes or held, self.flash_bytes, stack, stack >= probed, least)
+        workspace, state = self.full_workspace_bytes or held, self.description.state_bytes
+        return Memory(workspace, self.flash_bytes, stack, stack >= painted, least, state)
+
+    def _call(self, command: Command, signature: Signature, *inputs: Float32 | None) -> list[Any]:
+        """Send the inputs end to end, and cut the reply into the status and the signature's results."""
+        sizes = {"inputs": self.description.inputs, "outputs": self.description.outputs}
+        shapes = [argument.shape(sizes) for argument in signature.arguments if argument.is_result]
+        ends = np.cumsum([math.prod(shape) for shape in shapes])
+        floats = np.concatenate([array.ravel() for array in inputs if array is not None])
+        words = self._ask(command, 1 + ends[-1], floats)
+        results = np.split(words[1:].view("<f4"), ends[:-1])
+        return [int(words[0]), *map(np.reshape, results, shapes)]
 
     @cached_property
     def _overhead(self) -> float:

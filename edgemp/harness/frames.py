@@ -25,7 +25,7 @@ class Decoder:
         return bool(self._pending)
 
     def feed(self, received: bytes) -> list[bytes | None]:
-        """The content of each frame that these bytes end, or None for a damaged one."""
+        """Return the content of each frame that these bytes end, or None for a damaged one."""
         *endings, rest = received.split(END)
         frames = []
         for ending in endings:

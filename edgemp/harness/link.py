@@ -10,12 +10,12 @@ from typing import Protocol
 from edgemp.errors import EdgempError
 from edgemp.harness import frames
 
-VERSION = 1
+VERSION = 2
 ATTEMPTS = 5
 QUIET_SECONDS = 2.0
-"""How long a device that is not computing may stay silent before the request is sent again."""
+"""A device that is not computing may stay silent for this long before the request is sent again."""
 SETTLE_SECONDS = 0.2
-"""After a damaged frame, which may only be chatter, how long to wait for a good one."""
+"""After a damaged frame, which may only be chatter, a good one is awaited for this long."""
 
 
 class Command(IntEnum):
@@ -26,6 +26,7 @@ class Command(IntEnum):
     TIME = 5
     TIME_NOTHING = 6
     MEASURE_STACK = 7
+    RESET = 8
 
 
 class Reply(IntEnum):
@@ -38,19 +39,19 @@ class Reply(IntEnum):
 
 
 class Channel(Protocol):
-    """Bytes to and from a device. A channel that has closed raises `EdgempError`."""
+    """A channel carries bytes to and from a device. One that has closed raises `EdgempError`."""
 
     @property
     def name(self) -> str: ...
 
     @property
     def bytes_per_second(self) -> float:
-        """The slowest that the line is expected to be."""
+        """The line is expected to be at least this fast."""
 
     def write(self, data: bytes) -> None: ...
 
     def read(self, seconds: float) -> bytes:
-        """Whatever arrives first, or nothing once the time is up."""
+        """Return whatever arrives first, or nothing once the time is up."""
 
 
 class _TryAgainError(Exception):
@@ -62,7 +63,7 @@ class Link:
         """`patience` is how many seconds the device may compute for one request."""
         self.channel = channel
         self.computing_seconds = 0.0
-        """How long the latest result took, from the moment that its request was accepted."""
+        """The latest result took this long, from the moment that its request was accepted."""
         self.patience = patience
         self._decoder = frames.Decoder()
         self._frames: deque[bytes | None] = deque()
@@ -76,7 +77,7 @@ class Link:
                 raise EdgempError(f"{self.channel.name} did not start within {seconds:.0f} s. Try a smaller model.")
 
     def ask(self, command: Command, model: int = 0, floats: bytes = b"", calls: int = 0, reply_bytes: int = 0) -> bytes:
-        """The result's content. `reply_bytes`, its rough size, only buys time on a slow line."""
+        """Return the result's content. `reply_bytes`, its rough size, only buys time on a slow line."""
         self._sequence = (self._sequence + 1) % 256
         request = frames.encode(struct.pack("<4BI", VERSION, command, self._sequence, model, calls) + floats)
         troubles = []
@@ -123,14 +124,14 @@ class Link:
                 )
 
     def _receive(self, deadline: float) -> bool:
-        """Whether there was still time to read."""
+        """Read once, and return whether there was still time to."""
         remaining = deadline - time.monotonic()
         if remaining > 0:
             self._frames.extend(self._decoder.feed(self.channel.read(remaining)))
         return remaining > 0
 
     def _interpret(self, frame: bytes | None) -> tuple[int | None, bytes]:
-        """The kind and content of a frame that bears on the current request. Raises where trying again is futile."""
+        """Return the kind and content of a frame that bears on this request. Raise where trying again is futile."""
         if frame is None:
             return Reply.DAMAGED, b""
         version, kind, sequence, content = frame[0], frame[1], frame[2], frame[4:]

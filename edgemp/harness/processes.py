@@ -24,9 +24,9 @@ _QUOTED_LINES = 15
 def child(command: Sequence[str], folder: Path | None, **streams: Any) -> Iterator[subprocess.Popen[bytes]]:
     """Start a process. On the way out, end it and everything that it started."""
     prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
-    environment = os.environ | {"LC_ALL": "C"}  # the linker's messages are parsed
+    environment = os.environ | {"LC_ALL": "C"}  # The linker's messages are parsed.
     if folder is not None:
-        environment["TMPDIR"] = str(folder)  # a compiler that is killed leaves its scratch files
+        environment["TMPDIR"] = str(folder)  # A compiler that is killed leaves its scratch files.
     try:
         process = subprocess.Popen(
             command,
@@ -51,7 +51,7 @@ def child(command: Sequence[str], folder: Path | None, **streams: Any) -> Iterat
 
 
 def run(command: Sequence[str], folder: Path | None, seconds: float) -> tuple[bool, str]:
-    """Whether the command succeeded, and what it printed."""
+    """Return whether the command succeeded, and what it printed."""
     with child(command, folder, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
         try:
             output, _ = process.communicate(timeout=seconds)
@@ -61,14 +61,14 @@ def run(command: Sequence[str], folder: Path | None, seconds: float) -> tuple[bo
 
 
 def excerpt(output: str) -> str:
-    """The end of a program's output, fit for a terminal."""
+    """Return the end of a program's output, made safe for a terminal."""
     lines = output.strip().splitlines()[-_QUOTED_LINES:]
     return "".join("\n    " + printable(line[:300]) for line in lines)
 
 
 @dataclass(frozen=True)
 class ProcessChannel:
-    """A `Channel` to a program's standard input and output."""
+    """This is a `Channel` to a program's standard input and output."""
 
     name: str
     process: subprocess.Popen[bytes]

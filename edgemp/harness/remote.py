@@ -18,8 +18,6 @@ from edgemp.harness.device import Firmware, Toolchain
 from edgemp.harness.link import Link
 from edgemp.support.text import printable
 
-SCHEME = "ssh://"
-
 _ADDRESS = re.compile(
     r"ssh://(?:(?P<user>\w[\w.@-]*)@)?(?:(?P<host>\w[\w.-]*)|\[(?P<ipv6>[0-9A-Fa-f:][\w:.%]*)\])(?::(?P<port>\d{1,5}))?/?",
     re.ASCII,
@@ -37,7 +35,7 @@ _PROBE = (
     f"if cc {_NATIVE} -dM -E - </dev/null 2>/dev/null; then echo '#define EDGEMP_NATIVE 1'; "
     "else cc -dM -E - </dev/null; fi"
 )
-# The first row whose macros the board's compiler all defines.
+# The first row is taken whose macros the board's compiler all defines.
 _INSTRUCTION_SETS = {
     "neon": {"__aarch64__"},
     "avx512": {"__AVX512F__", "__AVX512BW__"},
@@ -48,7 +46,7 @@ _INSTRUCTION_SETS = {
 
 
 def ssh_command(address: str, script: str) -> list[str]:
-    """Runs `script` in the board's `sh`, whatever its login shell is."""
+    """The command runs `script` in the board's `sh`, whatever its login shell is."""
     match = _ADDRESS.fullmatch(address)
     if not match or not 0 < int(match["port"] or 22) < 65_536:
         raise EdgempError(f"Cannot read the target {address!r}. Write it as ssh://[user@]host[:port].")
@@ -61,7 +59,7 @@ def ssh_command(address: str, script: str) -> list[str]:
 
 
 def target_from_macros(address: str, output: str) -> tuple[Target, Toolchain]:
-    """The target `host`, as it would be on a board whose compiler predefines these macros."""
+    """Describe the target `host` as it would be on a board whose compiler predefines these macros."""
     macros = dict(re.findall(r"^#define (\w+) (.*)$", output, re.MULTILINE))
     instruction_set = next(name for name, needed in _INSTRUCTION_SETS.items() if needed <= macros.keys())
     host = find_target("host")

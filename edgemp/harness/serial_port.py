@@ -9,7 +9,6 @@ import serial
 
 from edgemp.errors import EdgempError
 
-SCHEME = "serial:"
 DEFAULT_BAUD = 115_200
 
 _POLL_SECONDS = 0.05
@@ -25,7 +24,7 @@ class SerialChannel:
 
     @property
     def bytes_per_second(self) -> float:
-        return self.port.baudrate / 20  # ten bits a byte, and as much again to spare
+        return self.port.baudrate / 20  # A byte takes ten bits, and as much again is left to spare.
 
     def write(self, data: bytes) -> None:
         with self._connected():
@@ -48,7 +47,7 @@ class SerialChannel:
 
 @contextmanager
 def serial_channel(target: str) -> Iterator[SerialChannel]:
-    path, _, baud = target.removeprefix(SCHEME).partition("@")
+    path, _, baud = target.partition(":")[2].partition("@")
     if not path or (baud and not (baud.isdecimal() and int(baud) > 0)):
         raise EdgempError(f"Cannot read the target {target!r}. Write it as serial:/dev/ttyACM0 or serial:COM3@921600.")
     try:

@@ -1,9 +1,8 @@
-"""From a trained model to a bundle.
+"""Turn a trained model into a bundle. `freezing` runs these stages in order:
 
-`sources` opens the model. A front end, for PyTorch or ONNX, walks through one call of it, and its converters report
-each operation to the `builder`. There `wiring` follows every number from the input, `noise` follows the model's own
-draws, and `spellings` recognises layers that are written out. `freezing` then settles the dropout sites, adds
-the scalers and checks the network against the model.
+1. `sources` opens the model with a front end, `torch/` or `onnx/`, which walks through one call of it.
+2. `building/` turns each operation that the front end reports into nodes, and settles the dropout sites.
+3. `finishing/` joins an ensemble's members, adds the scalers, and checks the network against the model.
 """
 
 from edgemp.importers.freezing import freeze

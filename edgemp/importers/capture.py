@@ -1,31 +1,52 @@
 """What every front end takes and gives."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, Protocol
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import Any, Final, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from edgemp.errors import EdgempError
 from edgemp.graph.network import Network
-from edgemp.importers.wiring import OTHER_ROW, Units
+from edgemp.importers.building.wiring import OTHER_ROW, Units
 from edgemp.support.arrays import Float64
+from edgemp.support.files import PathLike
 
 Shape = tuple[int, ...]
 
 
+class _AsBuilt(Enum):
+    AS_BUILT = auto()
+
+
+AS_BUILT: Final = _AsBuilt.AS_BUILT
+"""In place of a file of weights, this accepts even random ones. It is for models that are only inspected."""
+Weights = PathLike | _AsBuilt | None
+
+
 @dataclass(frozen=True)
 class Examples:
-    """Typical inputs, in the model's own units."""
+    """These are typical inputs, in the model's own units."""
 
     rows: Float64
     shapes: tuple[Shape, ...] | None = None
-    """How a row divides into the model's arguments, if the user gave these apart."""
+    """If the user gave the model's arguments apart, a row divides into these shapes."""
     keys: tuple[Any, ...] | None = None
-    """The arguments' names, if the user gave a dict."""
+    """These are the arguments' names, if the user gave a dict."""
     in_tensordict: bool = False
+    names: tuple[str, ...] | None = None
+    """These are the columns' names, if they have any."""
+    run: slice = field(default_factory=lambda: slice(None))
+    """These rows are the longest stretch of one run that has no gap."""
+    is_made_up: bool = False
+
+    @property
+    def are_windows(self) -> bool:
+        """Tell whether a row has several axes, as a window or an image has."""
+        return any(len(shape) > 1 for shape in self.shapes or ())
 
     def check_keys(self, stated: list[str]) -> None:
         if self.keys and list(self.keys) != stated:
@@ -33,7 +54,8 @@ class Examples:
 
     def check_fit(self, stated: "Feed") -> None:
         if self.rows.shape[1] != stated.width:
-            raise wrong_width(self.rows.shape[1], stated.width)
+            hint = " If an input is a state, name it with state= (--state)." if stated.shapes[1:] else ""
+            raise EdgempError(f"{wrong_width(self.rows.shape[1], stated.width)}{hint}")
         given, needed = ([math.prod(shape) for shape in shapes or ()] for shapes in (self.shapes, stated.shapes))
         if len(given) == len(needed) and given != needed:
             raise EdgempError(f"inputs has parts of {given} values, but the model takes {needed}. Check their order.")
@@ -41,12 +63,12 @@ class Examples:
 
 @dataclass(frozen=True)
 class Feed:
-    """How one row becomes the model's arguments."""
+    """A feed says how one row becomes the model's arguments."""
 
     shapes: tuple[Shape, ...]
-    """Without the batch axis."""
+    """The shapes leave out the batch axis."""
     batch: int | None
-    """None for a model that takes no batch axis."""
+    """This is None for a model that takes no batch axis."""
 
     @property
     def width(self) -> int:
@@ -58,7 +80,7 @@ class Feed:
         return [part.copy() if self.batch is None else np.repeat(part[None], self.batch, 0) for part in parts]
 
     def units(self, input_units: Units) -> list[Units]:
-        """The shadows of the arguments. Only the first row of a batch is followed."""
+        """Return the arguments' shadows. Only the first row of a batch is followed."""
         arguments = self.arguments(input_units)
         if self.batch is not None:
             for units in arguments:
@@ -72,7 +94,7 @@ class Feed:
         """`output` holds numbers or units. An ensemble may have as many members as the batch has rows, which agree."""
 
         def is_varied(axis: int) -> bool:
-            if output.dtype.kind == "f":  # under a model's own masks no rows agree, and the first axis serves
+            if output.dtype.kind == "f":  # Under a model's own masks no rows agree, and the first axis serves.
                 return not np.allclose(output, output.take([0], axis), atol=1e-6, rtol=1e-4, equal_nan=True)
             return bool((output.take(-1, axis) >= 0).any())
 
@@ -83,19 +105,23 @@ class Feed:
 @dataclass(frozen=True)
 class Capture:
     network: Network
-    """With a `Site` for each dropout."""
+    """It has a `Site` for each dropout."""
     run: Callable[[Float64], Float64]
-    """The source model itself on rows (n, d), with dropout off."""
+    """It runs the source model itself on rows (n, d), with dropout off. For a model with a state they are one run."""
     shapes: list[Shape]
-    """Of the outputs that the network's is joined from, without the batch axis."""
+    """The network's output is joined from outputs of these shapes, without the batch axis."""
+    missing_scalers: Mapping[str, str] = field(default_factory=dict)
+    """For `input_scaler` and `output_scaler`, this gives any reason to think that the model is wrong without it."""
+    aliases: Mapping[str, str] = field(default_factory=dict)
+    """Layers also go by these names, such as those of their ONNX nodes."""
 
 
 class Source(Protocol):
-    """An opened model."""
+    """A source is an opened model."""
 
     @property
     def width(self) -> int | None:
-        """The number of inputs, if the model leaves no doubt."""
+        """Return the number of inputs, if the model leaves no doubt."""
 
     def capture(self, examples: Examples | None) -> Capture: ...
 

@@ -7,7 +7,7 @@ from edgemp.support.files import PathLike
 
 
 def split_part(given: PathLike) -> tuple[Path, str | None]:
-    """The file, and what follows its colon. A file that has the whole name is taken whole."""
+    """Return the file, and what follows its colon. A file that has the whole name is taken whole."""
     file, _, part = os.fspath(given).rpartition(":")
     return (Path(file), part) if not os.path.lexists(given) and Path(file).is_file() else (Path(given), None)
 

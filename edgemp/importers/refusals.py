@@ -14,11 +14,9 @@ MIXES_ROWS = (
     " Work along the last axis, and export BatchNorm in eval mode."
 )
 WEIGHT_DROPOUT = "dropout on weights or constants has other mathematics. Use dropout on the activations."
-CONVOLUTION = (
-    "convolutional and pooling layers are not supported, but for a kernel of 1 or one that covers its whole input."
-    " Freeze the MLP that follows them."
-)
-CHANNEL_DROPOUT = "channel dropout (Dropout1d, 2d or 3d) has other mathematics. Train with nn.Dropout."
+TRANSPOSED = f"transposed convolutions and unpooling are not supported. {LEAVE_IT_OUT}"
+THREE_DIMENSIONS = f"3-D convolutions and pooling are not supported, only those along one or two axes. {LEAVE_IT_OUT}"
+INTERPOLATION = f"resizing is supported only by nearest neighbours. {LEAVE_IT_OUT}"
 NOT_A_MOVE = f"its indices depend on the input, or it accumulates. To choose by a mask, use where. {LEAVE_IT_OUT}"
 RANDOM = (
     "it draws random numbers that are no dropout mask, as sampling and concrete dropout do."
@@ -27,18 +25,24 @@ RANDOM = (
 WHOLE_NUMBERS = "it rounds to whole numbers. Keep the model in floating point, as with floor or round."
 AUTOGRAD = "it differentiates itself with autograd. Freeze the inner function, and `linearize` gives its Jacobian."
 BRANCH = "it reads a value into Python, so its path may depend on the input. Keep forward() in tensor operations."
+LEAVES_PYTORCH = (
+    "it hands values to NumPy or a list, where what is done with them cannot be followed."
+    " Keep forward() in tensor operations, and do any logging outside it."
+)
 VARYING_SIZE = "the size of its result depends on the input. To choose by a mask, use where."
 UNSUPPORTED = f"it is not among the layers that edgemp supports. {LEAVE_IT_OUT}"
+ODD_USE = f"edgemp does not support it with these shapes or settings. {LEAVE_IT_OUT}"
+ATTENTION = "attention is not supported. Freeze the layers that follow it."
 QUANTISED = "the model is already quantised. Freeze the float model, then shrink the bundle with `edgemp quantize`."
 
-# Matched against operations' names in PyTorch and in ONNX.
+# These patterns are matched against operations' names in PyTorch and in ONNX.
 _KINDS = {
     "quantize|^qlinear|^qgemm|integer|nbits": QUANTISED,
-    "lstm|gru|^rnn": "recurrent layers keep a state. Freeze the MLP after it, with the state as its input.",
-    "^_?conv|pool": CONVOLUTION,
-    "attention|transformer": "attention is not supported. Freeze the MLP that follows it.",
-    "alpha_dropout": "AlphaDropout has other mathematics. Train with nn.Dropout.",
-    "feature_dropout": CHANNEL_DROPOUT,
+    "conv_?transpose|unpool": TRANSPOSED,
+    "upsample_.*(linear|cubic)": INTERPOLATION,
+    "pool3d": THREE_DIMENSIONS,
+    "attention|transformer": ATTENTION,
+    "alpha_?dropout": "AlphaDropout has other mathematics. Train with nn.Dropout.",
     "^rand|bernoulli|multinomial": RANDOM,
     "^(nonzero|compress|unique)$": VARYING_SIZE,
     "^(if|loop|scan)$": "control flow is not supported. Export the model with fixed shapes and no branches.",
@@ -63,7 +67,11 @@ def some(names: Collection[str]) -> str:
 
 
 def summary(error: BaseException) -> str:
-    """Another library's error in one line. TorchScript puts the cause last, after a traceback."""
-    lines = str(error).strip().splitlines() or [""]
-    line = lines[-1] if "TorchScript" in lines[0] else lines[0]
-    return f"{type(error).__name__}: {line[:300]}"
+    """Give the cause of an error from the user's code or from a library in one line, without Python's name for it."""
+    if isinstance(error, KeyError):
+        return f"it looks for {error}, which is not there"
+    if isinstance(error, SystemExit):
+        return "it ends the program"
+    lines = str(error).strip().splitlines() or ["it gives no reason"]
+    line = lines[-1] if "TorchScript" in lines[0] else lines[0]  # TorchScript puts the cause after a traceback.
+    return re.sub(r"\b\w+Error: ", "", line)[:300].rstrip(".")

@@ -5,28 +5,33 @@ from typing import Any
 import numpy as np
 
 from edgemp.errors import EdgempError
+from edgemp.graph.network import MAX_CORRELATED_INPUTS
 from edgemp.support.arrays import Float32, as_float32, as_variances
 
-_ROUNDING = 1e-4  # allowed in a correlation matrix, which a filter's updates leave slightly off
+_ROUNDING = 1e-4
+"""A correlation matrix may be off by this much, since a filter's updates leave it slightly wrong."""
 
 
 def checked_noise(x: Float32, variance: Any, covariance: Any) -> tuple[Float32 | None, Float32 | None]:
-    """Variances for each row of `x`; or covariance matrices, one for all rows or one for each; or neither."""
+    """Return variances for each row of `x`, or covariance matrices (one for all rows or one for each), or neither."""
     if variance is not None and covariance is not None:
         raise EdgempError("Give input_variance or input_covariance, not both.")
     if variance is not None:
         return as_variances(variance, "input_variance", x.shape), None
-    return None, None if covariance is None else _covariances(covariance, *x.shape)
+    if covariance is not None and x.shape[1] > MAX_CORRELATED_INPUTS:
+        raise EdgempError(f"input_covariance serves up to {MAX_CORRELATED_INPUTS:,} inputs. Give input_variance.")
+    return None, None if covariance is None else checked_covariances(covariance, "input_covariance", *x.shape)
 
 
-def _covariances(values: Any, rows: int, d: int) -> Float32:
-    given = as_float32(values, "input_covariance")
+def checked_covariances(values: Any, what: str, rows: int, d: int) -> Float32:
+    given = as_float32(values, what)
     if given.shape not in ((d, d), (rows, d, d)):
-        raise EdgempError(f"input_covariance has shape {given.shape}, but needs {d, d} or {rows, d, d}.")
+        raise EdgempError(f"{what} has shape {given.shape}, but needs {d, d} or {rows, d, d}.")
 
     def refuse(is_wrong: Any, fault: str) -> None:
         if is_wrong.any():
-            raise EdgempError(f"input_covariance{f' for row {is_wrong.argmax()}' if given.ndim == 3 else ''} {fault}.")
+            where = f" for row {is_wrong.argmax()}" if given.ndim == 3 else ""
+            raise EdgempError(f"{what}{where} {fault}.")
 
     matrices = given.reshape(-1, d, d)
     refuse(~np.isfinite(matrices).all(axis=(1, 2)), "holds values that are not finite")

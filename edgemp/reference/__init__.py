@@ -1,4 +1,4 @@
-"""The desktop truth: float64 NumPy, written apart from the rules so that it can catch their mistakes."""
+"""The reference is float64 NumPy, written apart from the rules so that it can catch their mistakes."""
 
 from edgemp.reference.expectation import Expected, expected
 from edgemp.reference.sampling import plain

@@ -12,18 +12,19 @@ from edgemp.graph.network import Network
 from edgemp.methods import MAX_SAMPLES, Method
 
 _DROPS_OF_EACH_UNIT = 10
-"""With as many, a unit's share of the std is known to about a sixth."""
+"""With this many drops, a unit's part of the std is known to about a sixth."""
 _DRAWS_AT_ONCE = 2**16
 
 
-def dropped(network: Network, site: Dropout, seed: int, samples: NDArray[np.int64]) -> NDArray[np.bool_]:
-    """For each of the numbered `samples`, whether each unit is dropped."""
-    uniform = hashed(counters(seed, network.every(Dropout).index(site), samples, site.width)) >> 8
-    return np.asarray(uniform < round(site.rate * 2**24))
+def dropped(network: Network, site: Dropout, seed: int, samples: NDArray[np.int64], salt: int = 0) -> NDArray[np.bool_]:
+    """For each of the numbered `samples`, say whether each unit is dropped."""
+    uniform = hashed(counters(seed, network.every(Dropout).index(site), samples, site.masks, salt)) >> 8
+    return np.tile(uniform < round(site.rate * 2**24), site.width // site.masks)
 
 
-def counters(seed: int, stream: int, samples: NDArray[np.int64], width: int) -> NDArray[np.uint32]:
-    return (draws.stream_key(seed, stream) + samples[:, None] * width + np.arange(width)).astype(np.uint32)
+def counters(seed: int, stream: int, samples: NDArray[np.int64], width: int, salt: int = 0) -> NDArray[np.uint32]:
+    start = draws.stream_key(seed, stream) + (salt << 16)
+    return (start + samples[:, None] * width + np.arange(width)).astype(np.uint32)
 
 
 def hashed(bits: NDArray[np.uint32]) -> NDArray[np.uint32]:

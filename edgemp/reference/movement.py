@@ -3,7 +3,8 @@
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
+
+from edgemp.support.arrays import Table
 
 
 class Movement(NamedTuple):
@@ -11,15 +12,10 @@ class Movement(NamedTuple):
     max: float
 
 
-def movement(before: ArrayLike, after: ArrayLike, unit: ArrayLike) -> Movement | None:
-    """As a share of `unit`, where that is finite and above 0."""
-    with np.errstate(all="ignore"):
-        shares = np.abs(np.subtract(after, before, dtype=np.float64)) / np.where(np.isfinite(unit), unit, 0)
-    shares = shares[np.isfinite(shares)]
-    return Movement(float(np.median(shares)), float(shares.max())) if shares.size else None
-
-
-def output_movement(before: ArrayLike, after: ArrayLike) -> Movement | None:
-    """As a share of each output's spread over the rows, or of its size where it has no spread."""
+def output_movement(before: Table, after: Table) -> Movement | None:
+    """Measure the change as a fraction of each output's spread over the rows, or of its size if it has none."""
     rows = np.asarray(before, np.float64)
-    return movement(rows, after, np.where(np.ptp(rows, axis=0) > 0, rows.std(0), np.abs(rows[0])))
+    with np.errstate(all="ignore"):
+        fractions = np.abs(after - rows) / np.where(np.ptp(rows, axis=0) > 0, rows.std(0), np.abs(rows[0]))
+    fractions = fractions[np.isfinite(fractions)]
+    return Movement(float(np.median(fractions)), float(fractions.max())) if fractions.size else None

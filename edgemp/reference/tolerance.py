@@ -9,20 +9,21 @@ from edgemp.graph import activations, formulas, layers, operations
 from edgemp.graph.layers import Formula, Node, as_layer
 from edgemp.graph.network import Network
 from edgemp.methods import Traits
-from edgemp.reference.sampling import apply
+from edgemp.reference import feature_maps
+from edgemp.reference.sampling import apply, cell_leaves, kept_steps
 from edgemp.reference.sweeps import Sweep, norm_statistics
 from edgemp.support.arrays import Float64
 
 
 class Tolerances(NamedTuple):
     mean: float
-    """Of the std."""
+    """A mean may be off by this fraction of the std."""
     std: float
-    """Of itself."""
+    """A std may be off by this fraction of itself."""
     jacobian: float
-    """Of the output's steepest slope."""
+    """A slope may be off by this fraction of the output's steepest one."""
     nudge: float
-    """Of an input's size: so small a change is lost in rounding, and may put a unit on the other side of a kink."""
+    """This fraction of an input is lost in rounding, which may put a unit on the other side of a kink."""
 
 
 def tolerances_for(network: Network) -> Tolerances:
@@ -30,21 +31,28 @@ def tolerances_for(network: Network) -> Tolerances:
     return Tolerances(0.01, 0.04, 0.01, 1e-3) if network.precision == "int8" else Tolerances(0.002, 0.005, 0.005, 1e-5)
 
 
-_OPERAND = 1e-4  # of the largest operand of an integer product
-_SUM = 1e-5  # of the terms of a long sum
-_ROUNDING = 5e-7  # of the result of a few operations
-_FIT = 2e-4  # of the std of an activation's input
+_OPERAND = 1e-4  # An integer product's operands are rounded by this fraction of the largest.
+_SUM = 1e-5  # A long sum is off by this fraction of its terms.
+_ROUNDING = 5e-7  # A few operations are off by this fraction of their result.
+_FIT = 2e-4  # A fitted activation rule is off by this fraction of its input's std.
+REMEMBERED = 10  # A state holds about this many steps' errors.
 _EXACT_NEAR_ZERO = ("relu", "leaky_relu", "clip", "abs", "square")
 
 
 def rounding_room(network: Network, x: Float64, v: Float64) -> Float64:
-    """Each layer's float32 error, carried to the outputs as if it were independent noise."""
+    """Carry each layer's float32 error to the outputs, as if it were independent noise."""
     network = formulas.fused(network)
     sweep = Sweep(network, Traits(), x, v, {})
-    squares = {network.input: np.zeros_like(x)}
-    for node in network.nodes[1:]:
+    squares = {leaf: np.zeros_like(sweep.means[leaf]) for leaf in network.leaves}
+    for node in network.nodes[len(squares) :]:
         carried = _carried(node, sweep, [squares[source] for source in node.sources])
         squares[node] = carried + (_ROUNDING * sweep.means[node]) ** 2
+    if not network.has_state:
+        return np.sqrt(squares[network.output])
+    # A state gathers each step's error for as long as it remembers, and passes it on in the next call.
+    squares |= {state: REMEMBERED**2 * squares[update] for state, update in network.updates.items()}
+    for node in network.nodes[len(network.leaves) :]:
+        squares[node] += _carried(node, sweep, [squares[source] for source in node.sources])
     return np.sqrt(squares[network.output])
 
 
@@ -52,13 +60,30 @@ def _carried(node: Node, sweep: Sweep, squares: list[Float64]) -> Float64:
     m, v, result = sweep.means[node.source], sweep.variances[node.source], sweep.means[node]
     error = squares[0]
     match layer := as_layer(node):
-        case layers.Input() | layers.Dropout():
+        case layers.Input() | layers.State() | layers.Dropout():
             pass
+        case layers.Recurrence():
+            rooms = [rounding_room(layer.cell, leaves, 0 * leaves) for leaves in cell_leaves(layer, m)]
+            error = kept_steps(layer, rooms) ** 2 + error.max(1, keepdims=True) + _FIT**2 * sweep.variances[node]
         case layers.Dense():
-            if isinstance(layer, layers.RoundedDense) and layer.levels.dtype == np.int8:
+            if isinstance(layer, layers.QuantizedDense) and layer.values.dtype == np.int8:
                 error = error + (_OPERAND * max(1, m.shape[1] / 512)) ** 2 * (m**2 + v).max(1, keepdims=True)
             error = (error + _SUM**2 * (m**2 + v)) @ np.square(layer.weight, dtype=np.float64).T
             error += (_SUM * (result - layer.bias)) ** 2
+        case layers.Convolution():
+            if isinstance(layer, layers.QuantizedConvolution) and layer.values.dtype == np.int8:
+                terms = layer.weight.shape[1]
+                error = error + (_OPERAND * max(1, terms / 512)) ** 2 * (m**2 + v).max(1, keepdims=True)
+            error = feature_maps.convolved(
+                layer, np.square(layer.weight, dtype=np.float64), error + _SUM**2 * (m**2 + v)
+            )
+            error += (_SUM * (result - np.resize(layer.bias, layer.width))) ** 2
+        case layers.Pool(kind="mean"):
+            error = apply(layer, error + _SUM**2 * m**2)
+        case layers.Pool():
+            error = apply(layer, error + _FIT**2 * v)
+        case layers.Gather():
+            error = feature_maps.taken(error, layer.index())
         case layers.Scale():
             error = (error + (_ROUNDING * m * (layer.scale != 1)) ** 2) * np.square(layer.scale, dtype=np.float64)
         case layers.Activation(kind="exp"):

@@ -10,7 +10,7 @@ from edgemp.graph.operations import NUDGE, RESOLUTION, STEEPEST_AT, Term
 from edgemp.reference.quadrature import ActivationMoments, activation_moments
 from edgemp.support.arrays import Float64
 
-# An operation's slope in each operand. A jump counts as flat.
+# These give an operation's slope in each operand. A jump counts as flat.
 _SLOPES: dict[str, Callable[..., tuple[Float64 | float, ...]]] = {
     "add": lambda a, b: (1, 1),
     "multiply": lambda a, b: (b, a),
@@ -50,7 +50,7 @@ def curve_moments(curve: Node, m: Float64, v: Float64) -> ActivationMoments:
 
 
 def formula_slopes(formula: Formula, *sources: Float64) -> list[Float64]:
-    """The slope in each source, by the chain rule."""
+    """Return the slope in each source, by the chain rule."""
     values = operations.evaluated(formula.terms, *sources, *formula.constants.astype(np.float64))
     slopes = []
     for varied in range(len(sources)):
@@ -76,7 +76,7 @@ def _term_slopes(term: Term, operands: list[Float64]) -> tuple[Float64 | float, 
 def pair_moments(
     kind: str, ma: Float64, mb: Float64, va: Float64, vb: Float64, c: Float64
 ) -> tuple[Float64, list[Float64], Float64, Float64]:
-    """The mean, the slope in each operand, the curvature in either, and the residual. c is their covariance."""
+    """Return the mean, the slope in each operand, the curvature and the residual. c is the operands' covariance."""
     if kind == "multiply":
         return ma * mb + c, [mb, ma], np.zeros_like(ma), va * vb + c**2
     sign = 1 if kind == "maximum" else -1

@@ -1,4 +1,4 @@
-"""The table and the plot that `edgemp demo` ends with."""
+"""The tables and the plot of `edgemp demo`."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -14,11 +14,12 @@ from edgemp.harness.device import NANOSECONDS
 from edgemp.harness.timing import Timing
 from edgemp.methods import DEFAULT_SAMPLES, METHODS
 from edgemp.report.tables import duration, figures_table
+from edgemp.status import Status
 from edgemp.support.arrays import Float32, Float64
 from edgemp.support.files import replacing
 
 Prediction = tuple[Float32, Float32]
-"""Means and variances, one row for each angle."""
+"""The means and the variances each have a row for each angle."""
 
 _SINGLE_SHOT_COLOUR = "#1f6feb"
 _MC_COLOUR = "#d9730d"
@@ -26,14 +27,14 @@ _MC_COLOUR = "#d9730d"
 
 @dataclass(frozen=True)
 class Curves:
-    """What each estimator makes of the pendulum's acceleration, angle by angle."""
+    """These are the estimates of the pendulum's acceleration, angle by angle."""
 
     angles: Float64
     truth: Float64
     trained_up_to: float
     single_shot: Prediction
     sampled: Mapping[int, Prediction]
-    """Monte Carlo, by its number of samples."""
+    """Monte Carlo's results are listed by its number of samples."""
 
 
 @dataclass(frozen=True)
@@ -68,10 +69,27 @@ def summary(results: Sequence[Result], masks: int) -> RenderableType:
     return Group(table, Text(legend, "dim"))
 
 
-def save_plot(curves: Curves, results: Sequence[Result], path: Path) -> None:
+def lift_summary(angles: Float64, truth: Float64, predicted: Prediction, statuses: Sequence[Status]) -> RenderableType:
+    mean, std = predicted[0][:, 0], _std(predicted)
+    table = figures_table("angle", "true acceleration", "predicted", "std", "status")
+    for *figures, status in zip(angles, truth, mean, std, statuses, strict=True):
+        bits = "\n".join(str(bit.name) for bit in Status if bit in status)
+        table.add_row(*(f"{figure:.2f}" for figure in figures), bits or "0", style="yellow" if status else None)
+    is_flagged = np.array(statuses) != 0
+    if not is_flagged.any():
+        return Group(table, Text("The guard flagged none of these rows."))
+    worst = (np.abs(truth - mean) / std)[is_flagged].max()
+    conclusion = (
+        f"The guard caught it from {angles[is_flagged][0]:g} rad on, where the model is off by up to {worst:.0f} stds."
+        "\nA controller that reads the status can fall back on a safe action there."
+    )
+    return Group(table, Text(conclusion))
+
+
+def save_plot(curves: Curves, path: Path) -> None:
     figure = Figure(figsize=(10, 7), layout="constrained")
     figure.suptitle("A learned model of a pendulum: one pass beside Monte Carlo dropout")
-    panels = figure.subplot_mosaic([["single shot", "mc"], ["std", "cost"]])
+    panels = figure.subplot_mosaic([["single shot", "mc"], ["std", "std"]])
     few, many = min(curves.sampled), max(curves.sampled)
 
     panels["mc"].sharey(panels["single shot"])
@@ -92,7 +110,6 @@ def save_plot(curves: Curves, results: Sequence[Result], path: Path) -> None:
     stds.plot(curves.angles, _std(curves.single_shot), color=_SINGLE_SHOT_COLOUR, label="Single shot")
     stds.set(ylabel="Std (rad/s²)", ylim=(0, None))
 
-    _draw_costs(panels.pop("cost"), [result for result in results if METHODS[result.method].uncertain])
     for axes in panels.values():
         _finish(axes, curves)
     with replacing(path) as scratch:
@@ -109,19 +126,6 @@ def _draw_band(axes: Axes, curves: Curves, prediction: Prediction, title: str, c
     axes.plot(curves.angles, mean, color=colour, label="Mean ± 2 std")
     axes.plot(curves.angles, curves.truth, color="black", linewidth=1, linestyle="--", label="The true pendulum")
     axes.set_title(title)
-
-
-def _draw_costs(axes: Axes, results: Sequence[Result]) -> None:
-    markers = dict(zip(METHODS, "Ds^oX", strict=False))
-    for result in results:
-        point = result.timing.median / 1e3, 100 * result.std_error
-        colour = _MC_COLOUR if METHODS[result.method].sampled else _SINGLE_SHOT_COLOUR
-        fill = "full" if result.refined else "none"
-        axes.loglog(*point, markers[result.method], color=colour, fillstyle=fill, markersize=8, label=result.label)
-    axes.set(xlabel="Latency (µs)", ylabel="Median error of the std (%)")
-    axes.margins(0.15)
-    axes.legend(frameon=False, fontsize="small")
-    axes.spines[["top", "right"]].set_visible(False)
 
 
 def _finish(axes: Axes, curves: Curves) -> None:

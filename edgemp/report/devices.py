@@ -14,6 +14,7 @@ from edgemp.harness.comparison import Check, stated_tolerances
 from edgemp.harness.desktop import NUMBA
 from edgemp.harness.device import INSTRUCTIONS, NANOSECONDS, Memory, Toolchain
 from edgemp.report.tables import duration, figures_table
+from edgemp.version import VERSION
 
 _CHECK_COLUMNS = {
     "mean": ("mean", "source model"),
@@ -51,7 +52,7 @@ def verification_report(result: Verification) -> RenderableType:
                 f" {distance.median:.2%} of their spread from the source model's, and at most {distance.max:.2%}."
             )
         )
-    return Group(*_toolchain(result.toolchain), table, legend, *notes, *_too_large(result.too_large), conclusion)
+    return Group(*_toolchain(result.toolchain), table, legend, *notes, *_missing_methods(result), conclusion)
 
 
 def verification_json(result: Verification) -> dict[str, object]:
@@ -99,7 +100,7 @@ def benchmark_report(result: Benchmark) -> RenderableType:
     if with_desktop:
         parts.append(Text("Desktop is the median of the Numba predictor on this machine.", "dim"))
         parts.append(memory_table({method: measurement.memory for method, measurement in result.methods.items()}))
-    return Group(*parts, *_too_large(result.too_large), *_deadline_verdict(result))
+    return Group(*parts, *_missing_methods(result), *_deadline_verdict(result))
 
 
 def benchmark_json(result: Benchmark) -> dict[str, object]:
@@ -110,6 +111,7 @@ def benchmark_json(result: Benchmark) -> dict[str, object]:
             "flash_bytes": measurement.memory.flash,
             "workspace_bytes": measurement.memory.workspace,
             "predict_only_workspace_bytes": measurement.memory.predict_workspace,
+            "state_bytes": measurement.memory.state,
             "stack_bytes": measurement.memory.stack,
         }
         for method, measurement in result.methods.items()
@@ -124,10 +126,13 @@ def benchmark_json(result: Benchmark) -> dict[str, object]:
 
 
 def memory_table(memories: Mapping[str, Memory], weights: Mapping[str, int] | None = None) -> Table:
-    table = figures_table("bytes", *["weights"] * bool(weights), "flash", "workspace", "with PREDICT_ONLY", "stack")
+    has_state = any(memory.state for memory in memories.values())
+    columns = ["flash", "workspace", "state" if has_state else "with PREDICT_ONLY", "stack"]
+    table = figures_table("bytes", *(["weights", *columns] if weights else columns))
     for method, memory in memories.items():
-        sizes = [*([weights[method]] if weights else []), memory.flash, memory.workspace]
-        sizes += [memory.predict_workspace, memory.stack]
+        sizes = [memory.flash, memory.workspace, memory.state if has_state else memory.predict_workspace, memory.stack]
+        if weights:
+            sizes.insert(0, weights[method])
         cells = ["-" if size is None else f"{size:,}" for size in sizes]
         if memory.stack_is_lower_bound:
             cells[-1] = f"at least {cells[-1]}"
@@ -136,7 +141,7 @@ def memory_table(memories: Mapping[str, Memory], weights: Mapping[str, int] | No
 
 
 def targets_report(targets: Iterable[tuple[str, str, str | None]]) -> RenderableType:
-    """From each target's name, its description, and the command that would make it ready, if it is not."""
+    """Each target comes as its name, its description, and any command that it takes to make it ready."""
     table = Table("target", "ready", "what it is", box=box.SIMPLE_HEAD, pad_edge=False)
     table.columns[0].no_wrap = True
     lacking: dict[str, list[str]] = {}
@@ -145,7 +150,7 @@ def targets_report(targets: Iterable[tuple[str, str, str | None]]) -> Renderable
         if remedy:
             lacking.setdefault(remedy, []).append(name)
     lines = [f"For {', '.join(names)}:\n    {remedy}" for remedy, names in lacking.items()]
-    # Unwrapped, so that each can be pasted.
+    # The commands are not wrapped, so that each can be pasted.
     return Group(table, *(Text(line, no_wrap=True, overflow="ignore") for line in lines))
 
 
@@ -166,6 +171,7 @@ def _check_json(check: Check) -> dict[str, object]:
 def _common_json(result: Verification | Benchmark) -> dict[str, object]:
     toolchain = result.toolchain
     return {
+        "version": VERSION,
         "target": result.target,
         "passed": result.passed,
         "sha256": result.bundle.sha256,
@@ -174,6 +180,7 @@ def _common_json(result: Verification | Benchmark) -> dict[str, object]:
         "flags": toolchain and toolchain.flags,
         "instruction_set": toolchain and toolchain.instruction_set,
         "too_large": result.too_large,
+        "refused": result.refused,
     }
 
 
@@ -183,8 +190,9 @@ def _toolchain(toolchain: Toolchain | None) -> list[Text]:
     return [Text(", ".join(filter(None, [toolchain.compiler, toolchain.flags, toolchain.instruction_set])), "dim")]
 
 
-def _too_large(reasons: Mapping[str, str]) -> list[Text]:
-    return [Text(f"{method}: {reason}", "red") for method, reason in reasons.items()]
+def _missing_methods(result: Verification | Benchmark) -> list[Text]:
+    too_large = [Text(f"{method}: {reason}", "red") for method, reason in result.too_large.items()]
+    return too_large + [Text(f"{method} is left out. {reason}") for method, reason in result.refused.items()]
 
 
 def _deadline_verdict(result: Benchmark) -> list[Text]:

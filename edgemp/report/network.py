@@ -8,8 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from edgemp.bundle import Bundle
-from edgemp.graph.description import description
-from edgemp.graph.layers import Dense, Dropout, Node
+from edgemp.graph.layers import Dropout, Node, traits_of
 from edgemp.graph.network import Network
 from edgemp.report.warnings import calibration_sentence, guard_sentence
 from edgemp.support.text import printable
@@ -43,7 +42,7 @@ def bundle_details(bundle: Bundle, is_saved: bool) -> RenderableType:
     if bundle.refinement is not None:
         lines.append(f"Refined: {', '.join(bundle.refinement.methods) or 'no method was corrected'}")
     if bundle.guard is not None:
-        lines.append(guard_sentence(bundle.guard))
+        lines.append(guard_sentence(bundle))
     if bundle.calibration is not None:
         lines.append(calibration_sentence(bundle.calibration))
     if is_saved:
@@ -63,17 +62,18 @@ def _layer_table(network: Network) -> Table:
     for node, position in positions.items():
         sources = [positions[source] for source in node.sources]
         parameters = sum(array.size for array in node.arrays.values())
+        traits = traits_of(node)
         table.add_row(
             str(position),
             _text([node.name]),
-            description(node) + _origin(node),
+            traits.description + _origin(node),
             "" if sources == [position - 1] else ", ".join(map(str, sources)),
-            f"{node.source.width} -> {node.width}" if isinstance(node, Dense) else str(node.width),
+            f"{node.source.width} -> {node.width}" if traits.multiply_adds else str(node.width),
             f"{parameters:,}" if parameters else "",
-            f"{node.weight.size:,}" if isinstance(node, Dense) else "",
+            f"{traits.multiply_adds:,}" if traits.multiply_adds else "",
             style="bold" if isinstance(node, Dropout) else None,
         )
-    table.width = Console(width=10_000).measure(table).maximum  # names are copied into flags, so they must stay whole
+    table.width = Console(width=10_000).measure(table).maximum  # Names are copied into flags, so must stay whole.
     return table
 
 

@@ -11,7 +11,7 @@ from edgemp.harness.device import NANOSECONDS
 
 
 class Cells(NamedTuple):
-    """A table's text, which the terminal and the HTML report share."""
+    """This is a table's text, which the terminal and the HTML report share."""
 
     header: Sequence[str]
     rows: Sequence[Sequence[str]]

@@ -1,7 +1,8 @@
 """The types and primitives that rules are written in.
 
 A rule is an annotated function made of assignments, `for`, `if`, one final `return`, arithmetic and calls to primitives
-and other rules. Whole numbers have 32 bits and no division, and `%` is for those from 0 up. Anything else is refused.
+and other rules. Whole numbers have 32 bits and no division, `%` is for those from 0 up, and a shift is by 0 to 31.
+Anything else is refused.
 
 A rule is specialised on its `Const` arguments and on those that are None: whatever depends only on them is
 evaluated by the compiler, a loop over such values is unrolled, and a list becomes one variable per element.
@@ -19,11 +20,11 @@ Const = Annotated[_T, "known to the compiler"]
 
 
 class Mask(Protocol):
-    """One truth value per lane."""
+    """It holds one truth value per lane."""
 
 
 class Lanes(Protocol):
-    """One vector register of float32: a single float where there is no vector unit."""
+    """This is one vector register of float32, or a single float where there is no vector unit."""
 
     def __add__(self, other: "Lanes | float") -> "Lanes": ...
     def __radd__(self, other: float) -> "Lanes": ...
@@ -37,7 +38,7 @@ class Lanes(Protocol):
 
 
 class Bits(Protocol):
-    """One uint32 per lane. Arithmetic wraps."""
+    """It holds one uint32 per lane. Arithmetic wraps."""
 
     def __add__(self, other: "Bits | int") -> "Bits": ...
     def __mul__(self, other: "Bits | int") -> "Bits": ...
@@ -49,37 +50,61 @@ class Bits(Protocol):
 
 
 class In:
-    """A pointer to floats that are only read."""
+    """It points to floats that are only read."""
 
     def __getitem__(self, index: int) -> float: ...
     def __add__(self, offset: int) -> "In": ...
 
 
 class Out(In):
-    """A pointer to floats that may be written."""
+    """It points to floats that may be written."""
 
     def __setitem__(self, index: int, value: float) -> None: ...
     def __add__(self, offset: int) -> "Out": ...
 
 
 class Halves:
-    """A pointer to float16 weights. It may be passed for an `In` that is read only with `load`, and so may `Bytes`."""
+    """It points to float16 weights. It may be passed for an `In` that is read only with `load`, as may `Int8In`."""
 
     def __add__(self, offset: int) -> "Halves": ...
 
 
-class Bytes:
-    """A pointer to int8 weights."""
+class Int8In:
+    def __getitem__(self, index: int) -> int: ...
+    def __add__(self, offset: int) -> "Int8In": ...
 
-    def __add__(self, offset: int) -> "Bytes": ...
+
+class Int8Out(Int8In):
+    def __add__(self, offset: int) -> "Int8Out": ...
+
+
+class Int16In:
+    """A table of these may be passed for an `Int32In` that is only indexed."""
+
+    def __getitem__(self, index: int) -> int: ...
+    def __add__(self, offset: int) -> "Int16In": ...
+
+
+class Int16Out(Int16In):
+    def __add__(self, offset: int) -> "Int16Out": ...
+
+
+class Int32In:
+    def __getitem__(self, index: int) -> int: ...
+    def __add__(self, offset: int) -> "Int32In": ...
+
+
+class Int32Out(Int32In):
+    def __setitem__(self, index: int, value: int) -> None: ...
+    def __add__(self, offset: int) -> "Int32Out": ...
 
 
 class Packed(Protocol):
-    """A register of int16 values, or of int8 ones. `InstructionSet.integers` says how they are arranged."""
+    """This is a register of int16 values, or of int8 ones. `InstructionSet.integers` says how they are arranged."""
 
 
 class Totals(Protocol):
-    """The int32 sums of an integer product. They wrap."""
+    """These are the int32 sums of an integer product. They wrap."""
 
 
 INLINED: set[object] = set()
@@ -102,16 +127,17 @@ def lane_count() -> int: ...
 
 
 def unrolled(count: int) -> Sequence[int]:
-    """range(count), counted by the compiler."""
+    """Give range(count), for a loop that the compiler unrolls."""
 
 
 def vectors(count: int) -> Iterable[int]:
-    """range(0, count, lane_count())"""
+    """Give range(0, count, lane_count())."""
 
 
 def load(source: In, index: int) -> Lanes: ...
 def load_halves(source: Halves, index: int) -> Lanes: ...
-def load_bytes(source: Bytes, index: int) -> Lanes: ...
+def load_int8(source: Int8In, index: int) -> Lanes: ...
+def load_int32(source: Int32In, index: int) -> Lanes: ...
 def store(target: Out, index: int, value: Lanes) -> None: ...
 def splat(value: float) -> Lanes: ...
 def total(x: Lanes) -> float: ...
@@ -120,19 +146,19 @@ def select(mask: Mask, if_true: Lanes | float, if_false: Lanes | float) -> Lanes
 def absolute(x: Lanes) -> Lanes: ...
 def reciprocal(x: Lanes) -> Lanes: ...
 def rsqrt(x: Lanes) -> Lanes:
-    """For finite x from 1e-37 up."""
+    """x must be finite, and 1e-37 or more."""
 
 
 def fma(a: Lanes | float, b: Lanes | float, c: Lanes | float) -> Lanes:
-    """a * b + c, in one instruction where there is one."""
+    """Return a * b + c, in one instruction where there is one."""
 
 
 def maximum(a: Lanes | float, b: Lanes | float) -> Lanes:
-    """a if a > b else b: a NaN in b comes through, and a NaN in a does not."""
+    """Return a if a > b else b. A NaN in b comes through, and a NaN in a does not."""
 
 
 def minimum(a: Lanes | float, b: Lanes | float) -> Lanes:
-    """a if a < b else b"""
+    """Return a if a < b else b."""
 
 
 def any_lane(mask: Mask) -> bool: ...
@@ -143,15 +169,15 @@ def lane_indices() -> Bits: ...
 
 
 def truncate(x: Lanes) -> Bits:
-    """The whole part, for 0 <= x < 2**31."""
+    """Return the whole part, for 0 <= x < 2**31."""
 
 
 def to_lanes(bits: Bits) -> Lanes:
-    """The value as a float, for bits < 2**31."""
+    """Return the value as a float, for bits < 2**31."""
 
 
 def is_finite(x: float) -> bool:
-    """Reads the exponent's bits, so that it survives -ffast-math."""
+    """It reads the exponent's bits, so that it survives -ffast-math."""
 
 
 def prefetch(source: In, index: int) -> None:
@@ -159,39 +185,44 @@ def prefetch(source: In, index: int) -> None:
 
 
 def flush_denormals() -> int:
-    """Make an x86 core treat denormals as zero, since they can cost a hundred cycles each. Returns the former mode."""
+    """Make an x86 core flush denormals to zero, since they can cost a hundred cycles each. Return the former mode."""
 
 
 def restore_denormals(mode: int) -> None: ...
 
 
+def read_int8(source: Int8In, index: int) -> int: ...
+def read_int16(source: Int16In, index: int) -> int: ...
+def read_int32(source: Int32In, index: int) -> int: ...
+def write_int32(target: Int32Out, index: int, value: int) -> None: ...
+def float_bits(x: float) -> int: ...
+def float_from_bits(bits: int) -> float: ...
+def wrapped_product(a: int, b: int) -> int: ...
 def larger_bits(a: Bits, b: Bits) -> Bits: ...
 def largest_lane(bits: Bits) -> float:
-    """The float whose bits are the largest."""
+    """Return the float whose bits are the largest."""
 
 
-def store_shorts(target: Out, index: int, bits: Bits) -> None:
-    """Each lane's low 16 bits. `index` counts values of that size."""
+def store_int16(target: Int16Out, index: int, bits: Bits) -> None:
+    """Store each lane's low 16 bits."""
 
 
-def store_quads(target: Out, index: int, bits: Bits) -> None:
-    """The same for the low 8 bits, of values from 0 to 127."""
+def store_int8(target: Int8Out, index: int, bits: Bits) -> None: ...
+def int16_operand(source: Int16In, index: int) -> Packed:
+    """Load the values that one step of a product multiplies, for each of the totals."""
 
 
-def load_operand(source: In, index: int) -> Packed:
-    """One step's stored values, for each of the totals. `index` counts floats."""
+def int8_operand(source: Int8In, index: int) -> Packed: ...
+def int16_weights(weights: Int8In, index: int, gap: int) -> Packed:
+    """Load weights that lie `gap` apart, as int16. On a scalar core both are in one aligned word, as `weights` is."""
 
 
-def load_shorts(weights: Bytes, index: int, gap: int) -> Packed:
-    """Weights `gap` apart, widened to int16. On a scalar core both lie in one aligned word, and so does `weights`."""
-
-
-def load_quads(weights: Bytes, index: int) -> Packed: ...
-def load_squares(weights: Bytes, index: int, gap: int) -> Packed: ...
+def int8_weights(weights: Int8In, index: int, gap: int) -> Packed: ...
+def squared_weights(weights: Int8In, index: int, gap: int) -> Packed: ...
 def no_totals() -> Totals: ...
-def dot_shorts(totals: Totals, weights: Packed, operand: Packed) -> Totals: ...
-def dot_quads(totals: Totals, weights: Packed, operand: Packed) -> Totals:
-    """Four int8 products for each total."""
+def dot_int16(totals: Totals, weights: Packed, operand: Packed) -> Totals: ...
+def dot_int8(totals: Totals, weights: Packed, operand: Packed) -> Totals:
+    """Where each lane is a total, the operand must lie from 0 to 127, since x86 takes it to be unsigned."""
 
 
-def from_totals(totals: Totals) -> Lanes: ...
+def store_totals(target: Int32Out, index: int, totals: Totals) -> None: ...

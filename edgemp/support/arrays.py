@@ -10,19 +10,30 @@ from edgemp.errors import EdgempError
 Float32 = NDArray[np.float32]
 Float64 = NDArray[np.float64]
 Table = NDArray[Any]
-"""Stored numbers: float32, float16 or int8."""
+"""A bundle stores its tables of numbers as float32, float16 or int8."""
+
+FLOAT32_MAX = float(np.finfo(np.float32).max)
+LARGEST_INT8 = 127
+"""Quantised values lie from minus this to this, so that any of them can be negated."""
 
 
-def as_float32(values: Any, what: str) -> Float32:
-    """A C-ordered array from an array, a list or a CPU tensor. Values too large for float32 become infinite."""
+def as_real(values: Any, what: str) -> NDArray[Any]:
+    """Convert an array, a list or a CPU tensor to an array, in the precision that it came with."""
     try:
-        if hasattr(values, "detach"):  # a tensor, which may need gradients or have a type that NumPy lacks
-            values = (values.float() if values.is_floating_point() else values).detach().numpy()
+        if hasattr(values, "detach"):  # A tensor may need gradients, or have a type that NumPy lacks.
+            is_narrow = values.is_floating_point() and values.element_size() < 4
+            values = (values.float() if is_narrow else values).detach().numpy()
         array = np.asarray(values)
     except (TypeError, ValueError, RuntimeError) as error:
         raise EdgempError(f"{what} must be an array, a list or a CPU tensor of real numbers: {error}") from error
     if array.dtype.kind not in "fiub":
         raise EdgempError(f"{what} must hold real numbers, not {array.dtype.name} values.")
+    return array
+
+
+def as_float32(values: Any, what: str) -> Float32:
+    """Convert an array, a list or a CPU tensor to C-ordered float32. Values that are too large become infinite."""
+    array = as_real(values, what)
     if array.dtype == np.float32:
         return np.asarray(array, order="C")
     with np.errstate(over="ignore"):
@@ -30,7 +41,7 @@ def as_float32(values: Any, what: str) -> Float32:
 
 
 def as_rows(values: Any, width: int, what: str) -> Float32:
-    """Finite rows of shape (n, width), n >= 1. A vector is one row or, for a width of 1, one column."""
+    """Return finite rows of shape (n, width), n >= 1. A vector is one row or, for a width of 1, one column."""
     array = as_float32(values, what)
     rows = array.reshape(-1, width) if array.ndim == 1 and width in (1, len(array)) else array
     if rows.ndim != 2 or rows.shape[1] != width or not len(rows):
@@ -42,11 +53,11 @@ def as_rows(values: Any, width: int, what: str) -> Float32:
 
 
 def as_variances(values: Any, what: str, shape: tuple[int, ...]) -> Float32:
-    """Variances of `shape`, from one number, one row or the whole."""
+    """Return variances of `shape`, from one number, one row or a whole array."""
     array = as_float32(values, what)
     if array.size == 1:
         array = array.reshape(())
-    elif (*array.shape, 1) == shape:  # a column, given as a vector
+    elif (*array.shape, 1) == shape:  # A single column may be given as a vector.
         array = array.reshape(shape)
     if array.shape not in ((), shape[-1:], shape):
         needed = " or ".join(map(str, dict.fromkeys([shape[-1:], shape])))
@@ -60,17 +71,17 @@ def as_variances(values: Any, what: str, shape: tuple[int, ...]) -> Float32:
     return np.broadcast_to(array, shape).copy()
 
 
-def levels_and_steps(rows: Float64, precision: str) -> tuple[Table, Float32 | None]:
-    """Each row as small numbers, and the step that they count. Float32 needs none."""
+def values_and_scales(rows: Float64, precision: str) -> tuple[Table, Float32 | None]:
+    """Quantise each row, and return the values with the scales that restore them. Float32 needs no scales."""
     if precision == "float32":
         return rows.astype(np.float32), None
-    steps = np.abs(rows).max(-1, initial=1e-30) / 127
-    levels = rows / steps[..., None]
-    return (np.rint(levels) if precision == "int8" else levels).astype(precision), steps.astype(np.float32)
+    scales = np.abs(rows).max(-1, initial=1e-30) / LARGEST_INT8
+    values = rows / scales[..., None]
+    return (np.rint(values) if precision == "int8" else values).astype(precision), scales.astype(np.float32)
 
 
 def frozen_table(values: Any, what: str, shape: tuple[int, ...] | None = None) -> Table:
-    """As `frozen_array`, but small numbers stay small."""
+    """Do what `frozen_array` does, but keep int8 and float16 values in their type."""
     array = frozen_array(values, what, shape)
     if not isinstance(values, np.ndarray) or values.dtype not in (np.float16, np.int8):
         return array
@@ -80,7 +91,7 @@ def frozen_table(values: Any, what: str, shape: tuple[int, ...] | None = None) -
 
 
 def frozen_array(values: Any, what: str, shape: tuple[int, ...] | None = None) -> Float32:
-    """A finite, read-only copy, for an immutable object to keep."""
+    """Return a finite, read-only copy, for an immutable object to keep."""
     array = as_float32(values, what).copy()
     if shape is not None and array.shape != shape:
         raise EdgempError(f"{what} has shape {array.shape}, but {shape} is needed.")

@@ -1,22 +1,31 @@
-"""Fill the templates in codegen/."""
+"""Fill the templates of generated code."""
 
 from functools import cache
 
-from jinja2 import Environment, FileSystemLoader, StrictUndefined, select_autoescape
+from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template
 
 from edgemp.support.assets import asset_folder
 
 
 def render(template: str, /, **values: object) -> str:
-    """Values are escaped in `.html.j2` templates. In all others the caller answers for them."""
+    """Nothing is escaped, so the caller must check any text that came from a user."""
     return _environment().get_template(template).render(values)
+
+
+def render_text(text: str, /, **values: object) -> str:
+    """Do the same for a template that is not a file."""
+    return _compiled(text).render(values) if "{%" in text or "{{" in text else text
+
+
+@cache
+def _compiled(text: str) -> Template:
+    return _environment().from_string(text)
 
 
 @cache
 def _environment() -> Environment:
     return Environment(
         loader=FileSystemLoader(asset_folder("codegen")),
-        autoescape=select_autoescape(["html.j2"]),
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,

@@ -1,6 +1,6 @@
-"""Text that came from a file or a device."""
+"""Make text from a file or a device safe to show."""
 
 
 def printable(text: str) -> str:
-    """Without the control characters that a terminal would obey."""
+    """Remove the control characters that a terminal would obey."""
     return "".join(filter(str.isprintable, text))

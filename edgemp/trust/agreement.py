@@ -20,13 +20,14 @@ P95_TOLERANCE = 0.20
 MEAN_TOLERANCE = 0.20
 PROBABILITY_TOLERANCE = 0.02
 
-_P95_OVER_MEDIAN = 2.9  # of the absolute value of a Gaussian error
-_TIMED_REPEATS = 5
+_P95_OVER_MEDIAN = 2.9  # This is the ratio for the absolute value of a Gaussian error.
+_CHANCE = 2  # A count of rows may be this many standard errors too high by chance.
+_TIMED_REPEATS, _FEWEST_TIMED_ROWS = 5, 32
 
 
 @dataclass(frozen=True)
 class Tolerance:
-    """The largest errors with which a method counts as agreeing."""
+    """These are the largest errors with which a method counts as agreeing."""
 
     median_error: float
     p95_error: float
@@ -34,9 +35,9 @@ class Tolerance:
     probability_error: float
 
     @classmethod
-    def against(cls, truth: MonteCarlo) -> "Tolerance":
-        """Widened by the MC run's own error, which is no fault of the method."""
-        sampling = truth.one_sample_error / math.sqrt(truth.masks)
+    def against(cls, baseline: MonteCarlo) -> "Tolerance":
+        """Widen each limit by the Monte Carlo run's own error, which is no fault of the method."""
+        sampling = baseline.one_sample_error / math.sqrt(baseline.masks)
         return cls(
             MEDIAN_TOLERANCE + sampling,
             P95_TOLERANCE + _P95_OVER_MEDIAN * sampling,
@@ -46,26 +47,47 @@ class Tolerance:
 
 
 @dataclass(frozen=True)
-class MethodScore:
+class OutputScore:
+    """One output's errors are defined as those of a `MethodScore` are."""
+
+    output: int
     median_error: float
     p95_error: float
-    """Percentiles of |std / MC's std - 1|."""
     mean_error: float
-    """The median of |mean - MC's mean| / MC's std."""
+    apart_error: float
+    within_tolerance: bool
+
+
+@dataclass(frozen=True)
+class MethodScore:
+    """A method's errors against Monte Carlo (MC) are pooled over the rows and the outputs."""
+
+    median_error: float
+    p95_error: float
+    """These two are percentiles of |std / MC's std - 1|."""
+    mean_error: float
+    """This is the median of |mean - MC's mean| / MC's std."""
     equivalent_samples: int
     """With this many samples MC has the same median error. The audit's own masks are the most that it can show."""
     cost: float
-    """Time per row on this machine, in plain passes."""
+    """This is the time for a row on this machine, in plain passes."""
     within_tolerance: bool
+    """The pooled errors are within tolerance, and so are those of each output by itself."""
     apart_error: float = 0
-    """Where MC's std is about 0: the 95th percentile of |std - MC's std| / the output's usual std."""
+    """Where MC's std is about 0, this is the 95th percentile of |std - MC's std| / the output's usual std."""
     probability_error: float | None = None
-    """For a classifier: the total variation between its mean probabilities and MC's, averaged over the rows."""
+    """For a classifier, this is the total variation between its mean probabilities and MC's, averaged over the rows."""
+    outputs: tuple[OutputScore, ...] = ()
+
+    @property
+    def worst(self) -> OutputScore:
+        """This output has the largest median error, among those that are outside tolerance if any is."""
+        return max(self.outputs, key=lambda each: (not each.within_tolerance, each.median_error))
 
 
 @dataclass(frozen=True)
 class Recommendation:
-    """Keywords for `compile`. `samples` is None for a single shot."""
+    """These are keywords for `compile`. `samples` is None for a single shot."""
 
     method: str
     samples: int | None = None
@@ -74,23 +96,51 @@ class Recommendation:
         return self.method if self.samples is None else f"{self.method} with {self.samples:,} samples"
 
 
-def score(moments: Predictions, truth: MonteCarlo, cost: float, probability_error: float | None) -> MethodScore:
-    median, p95 = np.percentile(truth.std_errors(moments), [50, 95]).tolist()
-    mean = float(np.median(truth.mean_errors(moments)))
-    apart = 0.0 if truth.judged.all() else float(np.percentile(truth.errors_apart(moments), 95))
-    limit = Tolerance.against(truth)
+def score(moments: Predictions, baseline: MonteCarlo, cost: float, probability_error: float | None) -> MethodScore:
+    median, p95, mean, apart = _errors(moments, baseline)
+    outputs = tuple(_score_output(output, moments, baseline) for output in range(moments.mean.shape[1]))
+    limit = Tolerance.against(baseline)
     within = (
         median <= limit.median_error
         and max(p95, apart) <= limit.p95_error
         and mean <= limit.mean_error
         and (probability_error or 0) <= limit.probability_error
+        and all(each.within_tolerance for each in outputs)
     )
-    samples = min((truth.one_sample_error / median) ** 2, truth.masks) if median else truth.masks
-    return MethodScore(median, p95, mean, max(round(samples), 1), cost, within, apart, probability_error)
+    samples = min((baseline.one_sample_error / median) ** 2, baseline.masks) if median else baseline.masks
+    return MethodScore(median, p95, mean, max(round(samples), 1), cost, within, apart, probability_error, outputs)
+
+
+def _score_output(output: int, moments: Predictions, baseline: MonteCarlo) -> OutputScore:
+    """One output has few rows, and one of many will be unlucky in them. So it must be outside beyond chance."""
+    moments, baseline = moments.columns([output]), baseline.columns([output])
+    limit, std_errors = Tolerance.against(baseline), baseline.std_errors(moments)
+    is_outside = (
+        _clearly_above(std_errors, 0.5, limit.median_error)
+        or _clearly_above(np.append(std_errors, baseline.errors_apart(moments)), 0.95, limit.p95_error)
+        or _clearly_above(baseline.mean_errors(moments), 0.5, limit.mean_error)
+    )
+    return OutputScore(output, *_errors(moments, baseline), within_tolerance=not is_outside)
+
+
+def _clearly_above(errors: Float64, quantile: float, limit: float) -> bool:
+    """Say whether more errors exceed the limit than chance would allow, if that quantile were at the limit."""
+    expected = len(errors) * (1 - quantile)
+    return bool(np.sum(errors > limit) > expected + _CHANCE * math.sqrt(expected * quantile))
+
+
+def _errors(moments: Predictions, baseline: MonteCarlo) -> tuple[float, float, float, float]:
+    """Return the median, 95th-percentile, mean and apart errors. Each is 0 where there are no entries to judge."""
+
+    def percentile(errors: Float64, percent: int) -> float:
+        return float(np.percentile(errors, percent)) if errors.size else 0.0
+
+    std, mean, apart = baseline.std_errors(moments), baseline.mean_errors(moments), baseline.errors_apart(moments)
+    return percentile(std, 50), percentile(std, 95), percentile(mean, 50), percentile(apart, 95)
 
 
 def total_variation(heads: list[SoftmaxHead], mean: Float64, true_mean: Float64) -> float:
-    """The probability that is given to the wrong classes, averaged over the rows, in the worst head."""
+    """Return the probability that is given to the wrong classes, averaged over the rows, in the worst head."""
 
     def misplaced(head: SoftmaxHead) -> float:
         ours, true = (values[:, head.start : head.start + head.width] for values in (mean, true_mean))
@@ -101,20 +151,22 @@ def total_variation(heads: list[SoftmaxHead], mean: Float64, true_mean: Float64)
     return max(map(misplaced, heads))
 
 
-def seconds_per_row(predictor: Predictor, rows: Rows, batch_rows: int) -> float:
-    """The best of a few batches. Rows are repeated to fill one, so that Python's share of the time stays small."""
-    batch = rows.take(np.arange(batch_rows) % len(rows))
-    call = partial(predictor, batch.inputs, input_variance=batch.input_variance)
-    return min(timeit.repeat(call, repeat=_TIMED_REPEATS, number=1)) / batch_rows
+def seconds_per_row(predictor: Predictor, rows: Rows) -> float:
+    """Time the best of a few batches. A few rows are repeated to fill one, so that Python takes little of the time."""
+    batch = rows.take(np.arange(max(len(rows), _FEWEST_TIMED_ROWS)) % len(rows))
+    call = partial(predictor.unchecked, batch.inputs, batch.input_variance, None)
+    return min(timeit.repeat(call, repeat=_TIMED_REPEATS, number=1)) / len(batch)
 
 
-def recommend(scores: Mapping[str, MethodScore], truth: MonteCarlo) -> Recommendation:
-    """The cheapest way to be within tolerance: a single shot, or MC with enough samples."""
-    # Twice the samples that just reach the tolerance, because one seed can be unlucky.
-    needed = 2 * (truth.one_sample_error / MEDIAN_TOLERANCE) ** 2
+def recommend(scores: Mapping[str, MethodScore], baseline: MonteCarlo) -> Recommendation:
+    """Choose the cheapest way to be within tolerance: a single shot, or Monte Carlo with enough samples."""
+    # This is twice the samples that just bring the slowest output within tolerance, because one seed can be unlucky.
+    outputs = range(baseline.moments.mean.shape[1])
+    slowest = max(baseline.columns([output]).one_sample_error for output in outputs)
+    needed = 2 * (slowest / MEDIAN_TOLERANCE) ** 2
     samples = min(100 * (int(needed) // 100 + 1), MAX_SAMPLES)
     sampling_cost = scores["mc"].cost * samples / DEFAULT_SAMPLES if "mc" in scores else math.inf
-    for method in reversed(SINGLE_SHOTS):  # cheapest first, with no need of a clock
+    for method in reversed(SINGLE_SHOTS):  # The cheapest comes first, with no need of a clock.
         if method in scores and scores[method].within_tolerance:
             return Recommendation("mc", samples) if sampling_cost < scores[method].cost else Recommendation(method)
     return Recommendation("mc", samples)

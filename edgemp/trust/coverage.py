@@ -1,4 +1,4 @@
-"""Do the intervals cover real data?"""
+"""Measure how well the intervals cover real data."""
 
 import math
 from dataclasses import dataclass
@@ -12,22 +12,22 @@ from edgemp.trust.moments import Predictions, resolution
 
 @dataclass(frozen=True)
 class Accuracy:
-    """One output against its true values."""
+    """These figures compare one output with its true values."""
 
     rmse: float
     nll: float
-    """The mean negative log-likelihood under a Gaussian."""
+    """This is the mean negative log-likelihood under a Gaussian."""
     coverage: float
-    """The share inside mean +- factor * std."""
+    """This fraction of the rows lies inside mean +- factor * std."""
     factor: float
-    """The conformal factor of a calibrated bundle, and otherwise the Gaussian's."""
+    """This is the conformal factor of a calibrated bundle, and otherwise the Gaussian's."""
     gaussian_coverage: float
-    """The share inside the Gaussian's interval, such as mean +- 1.645 std for 90%."""
+    """This fraction lies inside the Gaussian's interval, such as mean +- 1.645 std for 90%."""
 
 
 @dataclass(frozen=True, eq=False)
 class Residuals:
-    """Predictions and true values, all of shape (rows, outputs)."""
+    """The predictions and the true values have the shape (rows, outputs)."""
 
     predicted: Predictions
     truth: Float64
@@ -42,7 +42,7 @@ class Residuals:
 
     @property
     def std(self) -> Float64:
-        """Raised to float32's resolution, so that a variance of zero scores badly but finitely."""
+        """It is raised to float32's resolution, so that a variance of zero scores badly but finitely."""
         return np.maximum(self.predicted.std, resolution(self.truth))
 
     @property
@@ -63,12 +63,6 @@ class Residuals:
         table = np.column_stack([self.rmse, self.nll, self.covered(factor), factor, self.covered(gaussian)])
         return [Accuracy(*row) for row in table.tolist()]
 
-    def conformal_factor(self, coverage: float) -> Float64:
-        """Split conformal prediction: on exchangeable rows this covers `coverage` or more, on average."""
-        rank = _ceiling((len(self.truth) + 1) * coverage)
-        factor: Float64 = np.sort(self.z_scores, axis=0)[max(rank, 1) - 1]
-        return factor
-
 
 def gaussian_factor(coverage: float) -> float:
     return -NormalDist().inv_cdf((1 - coverage) / 2)
@@ -76,9 +70,4 @@ def gaussian_factor(coverage: float) -> float:
 
 def fewest_conformal_rows(coverage: float) -> int:
     """With fewer, even the largest z-score does not reach the rank that `coverage` needs."""
-    return _ceiling(coverage / (1 - coverage))
-
-
-def _ceiling(value: float) -> int:
-    # Rounding first keeps 0.9 / (1 - 0.9) at 9.
-    return math.ceil(round(value, 6))
+    return math.ceil(round(coverage / (1 - coverage), 6))  # Rounding first keeps 0.9 / (1 - 0.9) at 9.

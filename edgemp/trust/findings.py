@@ -1,7 +1,6 @@
 """The known ways in which dropout's uncertainty misleads, each with its evidence and a remedy."""
 
-import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,9 +15,9 @@ from edgemp.graph.structure import split_softmax
 from edgemp.predictor import Predictor
 from edgemp.support.arrays import Float64
 from edgemp.trust.agreement import MethodScore, Recommendation, Tolerance
-from edgemp.trust.coverage import Accuracy, Residuals
 from edgemp.trust.moments import Predictions, Rows, resolution
 from edgemp.trust.outputs import Outputs
+from edgemp.trust.rounding import RMS_TOLERANCE, RoundingError
 
 _FEWEST_ROWS_FOR_A_TREND = 16
 _NAMED_OUTPUTS = 3
@@ -28,16 +27,13 @@ _FLAT_SHARE_OF_TRUTH = 0.1
 _FLAT_SHARE_OF_LEVEL = 0.02
 _COLLAPSED_SHARE_OF_ROWS = 0.25
 
-_STRETCH = 10
+_MAGNIFICATION = 10
 _SATURATED_SHARE_OF_STD = 0.1
 
 _FOLLOWING_CORRELATION = 0.9
 _LEAST_VARIATION = 0.1
 
-_COVERAGE_SLACK = 0.05
-_COVERAGE_STANDARD_ERRORS = 3
-
-_USELESS_SHARE_OF_TRUTH = 1.2
+DISAGREES_WITH_MC, DIFFERS_FROM_SOURCE = "disagrees_with_mc", "differs_from_source"
 
 
 @dataclass(frozen=True)
@@ -64,24 +60,26 @@ NOTHING_TO_JUDGE = Finding(
 
 
 def disagreement(
-    method: str, score: MethodScore, tolerance: Tolerance, recommended: Recommendation
+    method: str, score: MethodScore, tolerance: Tolerance, recommended: Recommendation, outputs: Outputs
 ) -> Iterator[Finding]:
     if score.within_tolerance:
         return
+    errors = score if score.worst.within_tolerance else score.worst
+    where = "" if errors is score else f" on {outputs.label(score.worst.output)}"
     evidence = (
-        f"The single shot, {method}, disagrees with Monte Carlo: its std is off by {score.median_error:.1%}"
-        f" (median) and {score.p95_error:.1%} (95th percentile), and its mean by {score.mean_error:.2f} std."
+        f"The method {method} disagrees with Monte Carlo{where}: its std is off by {errors.median_error:.1%}"
+        f" (median) and {errors.p95_error:.1%} (95th percentile), and its mean by {errors.mean_error:.2f} std."
         f" The limits are {tolerance.median_error:.1%}, {tolerance.p95_error:.1%} and {tolerance.mean_error:.2f}."
     )
-    if score.apart_error > tolerance.p95_error:
-        evidence += f" Where MC's std is about 0, it is off by {score.apart_error:.0%} of the output's usual std."
+    if errors.apart_error > tolerance.p95_error:
+        evidence += f" Where MC's std is about 0, it is off by {errors.apart_error:.0%} of the output's usual std."
     if (score.probability_error or 0) > tolerance.probability_error:
         evidence += (
             f" Its mean probabilities are off by {score.probability_error:.3f} in total variation,"
             f" and the limit is {tolerance.probability_error:.3f}."
         )
     yield Finding(
-        "disagrees_with_mc",
+        DISAGREES_WITH_MC,
         evidence,
         f"Refine the bundle on rows like these (`edgemp refine`), with any sensor noise frozen in it, or use"
         f" {recommended}. Less noise, a lower dropout rate or wider layers bring the single shot closer."
@@ -89,19 +87,32 @@ def disagreement(
     )
 
 
+def differing_from_source(error: RoundingError, outputs: Outputs) -> Iterator[Finding]:
+    if not error.within_tolerance:
+        yield Finding(
+            DIFFERS_FROM_SOURCE,
+            f"In {outputs.bundle.network.precision}, {outputs.label(error.output)} is {error.rms:.1%} of its spread"
+            f" from the source model's (RMS), and the limit is {RMS_TOLERANCE:.0%}.",
+            "Start again from the model, and quantise it on rows like these, or to a finer precision.",
+        )
+
+
 def saturation(outputs: Outputs, rows: Rows, predictor: Predictor) -> Iterator[Finding]:
-    """Past a clamp the std is 0 by construction. For a smooth function, stretched rows show whether it collapses."""
+    """Past a clamp the std is 0 by construction. For a smooth function, magnified rows show whether it collapses."""
     ends = saturating_outputs(outputs.bundle.network)
     suspects = [output for output in outputs.predicted if output in ends]
     if not suspects:
         return
-    far = rows.stretched(_STRETCH).usable_by(predictor)
+    far = rows.magnified(_MAGNIFICATION).usable_by(predictor)
     near_std, far_std = rows.through(predictor).std, far.through(predictor).std
     lost = far_std <= _SATURATED_SHARE_OF_STD * np.quantile(near_std, 0.75, axis=0)
-    collapsed = {output: np.sum(lost[:, output] & _is_flat(ends[output], far)) / len(rows) for output in suspects}
+    network = outputs.bundle.network
+    collapsed = {
+        output: np.sum(lost[:, output] & _is_flat(ends[output], network, far)) / len(rows) for output in suspects
+    }
     cases = {
         outputs.label(output): f"ends in {ends[output].activation.kind}, and loses its std on {collapsed[output]:.0%}"
-        f" of the rows at {_STRETCH} times their range"
+        f" of the rows at {_MAGNIFICATION} times their range"
         for output in suspects
         if ends[output].is_hard or collapsed[output] >= _COLLAPSED_SHARE_OF_ROWS
     }
@@ -109,13 +120,13 @@ def saturation(outputs: Outputs, rows: Rows, predictor: Predictor) -> Iterator[F
         yield Finding(
             "saturating_output",
             f"Where an output saturates its variance vanishes, so it looks most certain far from the data:"
-            f" {_listed(cases)}.",
+            f" {listed(cases)}.",
             SATURATION_REMEDY,
         )
 
 
 def collapse(outputs: Outputs, moments: Predictions, truth: Float64 | None) -> Iterator[Finding]:
-    """Verdoja and Kyrki's Figure 3: the last bias carries the target, and the weights under dropout go to zero."""
+    """The last bias can carry the target while the weights under dropout go to zero (Verdoja and Kyrki, Figure 3)."""
     network = outputs.bundle.network
     sizes = output_size(network, moments.mean)
     floor, level = resolution(sizes), np.median(sizes, axis=0)
@@ -124,7 +135,7 @@ def collapse(outputs: Outputs, moments: Predictions, truth: Float64 | None) -> I
         if output in exempt:
             continue
         mean, std, limit = moments.mean[:, output], moments.std[:, output], floor[output]
-        if network.is_random:  # slight sensor noise rightly gives a slight variance
+        if network.is_random:  # Slight sensor noise rightly gives a slight variance.
             true_spread = 0 if truth is None else truth[:, column].std()
             limit = max(limit, _negligible_std(mean, level[output], true_spread if true_spread > limit else None))
         collapsed = std <= limit
@@ -136,14 +147,14 @@ def collapse(outputs: Outputs, moments: Predictions, truth: Float64 | None) -> I
     if cases:
         yield Finding(
             "variance_collapsed",
-            f"The variance has collapsed: {_listed(cases)}.",
+            f"The variance has collapsed: {listed(cases)}.",
             "A last-layer bias or dead units can carry an output past dropout. Calibrate to add a noise term,"
             " or retrain without the last bias.",
         )
 
 
 def following_size(outputs: Outputs, moments: Predictions) -> Iterator[Finding]:
-    """Verdoja and Kyrki's Figure 4: dropout before the last layer makes the std proportional to the output."""
+    """Dropout before the last layer makes the std proportional to the output (Verdoja and Kyrki, Figure 4)."""
     network = outputs.bundle.network
     if not network.every(Dropout) or len(moments.mean) < _FEWEST_ROWS_FOR_A_TREND:
         return
@@ -158,64 +169,29 @@ def following_size(outputs: Outputs, moments: Predictions) -> Iterator[Finding]:
     if cases:
         yield Finding(
             "variance_follows_output",
-            f"The variance merely follows the output's size: {_listed(cases)}.",
+            f"The variance merely follows the output's size: {listed(cases)}.",
             "It will call small outputs certain, right or wrong. Calibrate to add a noise term,"
             " or retrain with dropout only in the inner layers.",
         )
 
 
-def miscoverage(accuracy: Mapping[str, Accuracy], coverage: float, rows: int, calibrated: bool) -> Iterator[Finding]:
-    chance = _COVERAGE_STANDARD_ERRORS * math.sqrt(coverage * (1 - coverage) / rows)
-    slack = max(chance, min(_COVERAGE_SLACK, 1 - coverage))
-    too_few, too_many = {}, {}
-    for label, figures in accuracy.items():
-        evidence = f"has a coverage of {figures.coverage:.1%} (RMSE {figures.rmse:.3g}, NLL {figures.nll:.3g})"
-        if figures.coverage < coverage - slack:
-            too_few[label] = evidence
-        elif figures.coverage > coverage + slack:
-            too_many[label] = evidence
-    again = " again, on rows like these" if calibrated else ""
-    remedy = f"Calibrate the bundle{again}."
-    intervals = f"The {100 * coverage:g}% intervals"
-    if too_few:
-        yield Finding("poor_coverage", f"{intervals} do not cover the data: {_listed(too_few)}.", remedy)
-    if too_many:
-        yield Finding("intervals_too_wide", f"{intervals} are too wide: {_listed(too_many)}.", remedy)
-
-
-def uselessness(labels: Sequence[str], residuals: Residuals) -> Iterator[Finding]:
-    """Calibration widens the intervals around any mean, however wrong, so coverage cannot show this."""
-    truth = residuals.truth
-    figures = zip(labels, residuals.rmse, truth.std(0), resolution(truth), strict=True)
-    cases = {
-        label: f"has an RMSE of {rmse:.3g}, where its true values have a std of {spread:.3g}"
-        for label, rmse, spread, floor in figures
-        if len(truth) >= _FEWEST_ROWS_FOR_A_TREND and rmse / _USELESS_SHARE_OF_TRUTH > spread > floor
-    }
-    if cases:
-        yield Finding(
-            "worse_than_a_constant",
-            f"The means are further from the truth than a constant would be: {_listed(cases)}.",
-            "Check the order and the units of the columns, and that the trained weights were loaded.",
-        )
-
-
 def output_size(network: Network, mean: Float64) -> Float64:
-    """|mean| without the offset of an output scaler, which the trained layers never saw."""
+    """Return |mean| without the offset of an output scaler, which the trained layers never saw."""
     return np.abs(mean - _offset(network.members[0].output))
 
 
-def _is_flat(end: Saturation, rows: Rows) -> NDArray[np.bool_]:
+def _is_flat(end: Saturation, network: Network, rows: Rows) -> NDArray[np.bool_]:
     """Dead units lose the std too, which is no fault of the last function."""
     if end.is_hard:
         return np.ones(len(rows), bool)
-    inputs = np.append(reference.plain(Network(end.activation.source), rows.inputs)[:, end.unit], 0)
+    ahead = Network(end.activation.source, network.updates)
+    inputs = np.append(reference.plain(ahead, rows.inputs, rows.starts)[:, end.unit], 0)
     rises = end.activation(inputs + 0.5) - end.activation(inputs - 0.5)
     return np.asarray(rises[:-1] < rises[-1] / 2)
 
 
 def _negligible_std(mean: Float64, level: float, true_spread: float | None) -> float:
-    """A small share of the output's spread. A flat output has none to speak of, and needs another yardstick."""
+    """Return a small fraction of the output's spread or, if the output is flat, of the truth's spread or its size."""
     spread = float(mean.std())
     if true_spread is not None:
         flat = _FLAT_SHARE_OF_TRUTH * true_spread
@@ -237,7 +213,8 @@ def _softmax_outputs(network: Network) -> set[int]:
     return {head.start + unit for head in split_softmax(network)[1] for unit in range(head.width)}
 
 
-def _listed(cases: Mapping[str, str]) -> str:
+def listed(cases: Mapping[str, str]) -> str:
+    """Join the first few outputs' labels and evidence into one clause."""
     named = [f"{label} {evidence}" for label, evidence in cases.items()][:_NAMED_OUTPUTS]
     others = len(cases) - len(named)
     return "; ".join(named) + (f"; likewise {others} more" if others else "")

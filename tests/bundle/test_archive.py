@@ -23,7 +23,7 @@ def assert_refused(path, reason):
 
 def test_numpy_reads_the_file_and_the_hash_is_as_documented(bundle, saved):
     manifest, values = forgery.parts(saved)
-    assert (manifest["format"], manifest["version"], values.dtype) == ("edgemp", 1, "<f4")
+    assert (manifest["format"], manifest["version"], values.dtype) == ("edgemp", 3, "<f4")
     assert manifest["sha256"] == forgery.sha256(manifest["contents"], values) == bundle.sha256
 
 

@@ -65,7 +65,7 @@ def test_a_weight_that_is_not_finite_is_refused_despite_a_right_hash(bundle, sav
     ("operation", "change", "reason"),
     [
         ("dropout", {"rate": 1}, "rate is 1"),
-        ("dropout", {"operation": "convolution"}, "convolution"),
+        ("dropout", {"operation": "attention"}, "attention"),
         ("dropout", {"sources": [3]}, "not a valid bundle"),  # itself
         ("dropout", {"sources": [-1]}, "not a valid bundle"),
         ("activation", {"kind": "abort()"}, "no activation"),

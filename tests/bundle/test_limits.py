@@ -109,14 +109,14 @@ FORGERIES = {
     "lying array header": (lying_array_header, "wrong type or size"),
     "many members": (many_members, "too many members"),
     "lying shape": (lying_shape, "damaged"),
-    "huge input": (graph(10**12, []), "outside 1 to 16,384"),
+    "huge input": (graph(10**12, []), "outside 1 to 2,097,152"),
     "deep": (graph(1, chain(50_000, "dropout", rate=0.1)), "more than 2,000 layers"),
-    "doubling": (graph(1, chain(100, "concat", copies=2)), "outside 1 to 16,384"),
+    "doubling": (graph(1, chain(100, "concat", copies=2)), "outside 1 to 2,097,152"),
     "fanning": (
         graph(1, [*chain(1_990, "add", copies=2), {"operation": "concat", "sources": [1_990] * 100}]),
         "connections",
     ),
-    "wide and deep": (graph(16_384, narrowed(chain(1_000, "dropout", rate=0.1), 1)), "units in all"),
+    "wide and deep": (graph(32_768, narrowed(chain(1_000, "dropout", rate=0.1), 1)), "units in all"),
     "wide with many outputs": (graph(16_384, narrowed(chain(10, "dropout", rate=0.1), 1_024)), "units times outputs"),
 }
 

@@ -14,12 +14,13 @@ import pytest
 import torch
 
 import edgemp
-from edgemp import cli, tables
+from edgemp import cli, logs
 from edgemp.bundle import CALIBRATED_METHODS, Calibration, MethodFit
+from tests import recurrent
 from tests.importers import models
 from tests.importers.models import ROWS
 
-FACTORY = "tests.importers.models:sequential"
+FACTORY = "tests.importers.models:loaded"
 
 
 @pytest.fixture
@@ -44,6 +45,20 @@ def run(tmp_path, monkeypatch, capsys):
 
 def numbers(text):
     return np.loadtxt(io.StringIO(text), np.float32, delimiter=",", skiprows=1)
+
+
+def test_predict_starts_each_run_from_a_fresh_state(run):
+    model, (a, b, c) = recurrent.Observer(), (recurrent.drifting_run(9, seed) for seed in range(3))
+    replace(recurrent.stateful(model), method="plain").save("gru.emp")
+    glitched = np.insert(np.c_[np.r_[a, b], np.repeat([7, 8], 9)], 4, [0, np.nan, 0, 7], axis=0)
+    np.savetxt("a.csv", glitched, delimiter=",", header="x,y,z,lap", comments="")
+    np.savetxt("b.csv", np.c_[c, np.full(9, 8)], delimiter=",", header="x,y,z,lap", comments="")
+    results = numbers(run("predict gru.emp a.csv b.csv --run-column lap --keep-going").out)
+    expected = model(torch.tensor(np.stack([a, b, c]))).detach().reshape(-1, 2)
+    np.testing.assert_allclose(np.delete(results, 4, axis=0)[:, :2], expected, atol=1e-5)
+    assert results[4, -1] == edgemp.Status.NOT_FINITE
+    np.save("row.npy", a[0])
+    assert "step_into" in run("predict gru.emp row.npy", status=2).err
 
 
 def test_every_keyword_of_freeze_is_a_flag():
@@ -77,6 +92,13 @@ def test_flags_give_the_bundle_that_keywords_give(run, tmp_path):
     assert "skew" in printed.out  # the short audit
 
 
+def test_the_header_of_a_scalers_table_says_the_order_of_the_inputs(run, tmp_path):
+    np.savetxt("named.csv", ROWS[:, ::-1], delimiter=",", header="d,c,b,a", comments="")
+    (tmp_path / "scaler.csv").write_text("a,b,c,d\n1,2,3,4\n5,6,7,8\n")
+    run(f"freeze {FACTORY} -o arm.emp --inputs named.csv --input-scaler scaler.csv")
+    assert edgemp.load("arm.emp").input_names == tuple("abcd")
+
+
 @pytest.mark.parametrize("model", ["net.emp", FACTORY])
 def test_inspect_shows_layers_sites_and_cost(run, model):
     lines = [" ".join(line.split()) for line in run(f"inspect {model}").out.splitlines()]
@@ -108,7 +130,7 @@ def test_names_stay_text(run):
 
 
 def test_predict_streams_what_the_predictor_gives(run, monkeypatch):
-    monkeypatch.setattr(tables.numbers, "BLOCK_VALUES", 28)
+    monkeypatch.setattr(logs.table, "_BLOCK_VALUES", 28)
     predictor = edgemp.compile(edgemp.load("net.emp"), "diagonal")
     # The same blocks of seven rows, because a batch's size can move its last digits.
     expected = np.vstack([np.hstack(predictor(ROWS[start : start + 7])) for start in range(0, len(ROWS), 7)])
@@ -134,7 +156,7 @@ def test_predict_takes_samples_and_a_seed(run):
     ],
 )
 def test_predict_takes_sensor_noise(run, monkeypatch, flag, noise):
-    monkeypatch.setattr(tables.numbers, "BLOCK_VALUES", 28)
+    monkeypatch.setattr(logs.table, "_BLOCK_VALUES", 28)
     np.save("noise.npy", *noise.values())
     expected = np.hstack(edgemp.compile(edgemp.load("net.emp"), "diagonal")(ROWS, **noise))
     np.testing.assert_array_equal(numbers(run(f"predict net.emp x.csv --method diagonal {flag}").out), expected)
@@ -142,7 +164,7 @@ def test_predict_takes_sensor_noise(run, monkeypatch, flag, noise):
 
 def test_a_calibrated_bundle_adds_a_status_column(run):
     fits = dict.fromkeys(CALIBRATED_METHODS, MethodFit([1, 1], [0, 0], [1, 1], [1e9, 1e9]))
-    replace(edgemp.load("net.emp"), calibration=Calibration(0.9, fits, [-1] * 4, [1] * 4)).save("net.emp")
+    replace(edgemp.load("net.emp"), calibration=Calibration(0.9, fits), input_range=([-1] * 4, [1] * 4)).save("net.emp")
     printed, outside = run("predict net.emp x.csv --method diagonal"), np.abs(ROWS) > 1
     np.testing.assert_array_equal(numbers(printed.out)[:, 4], edgemp.Status.INPUT_OUT_OF_RANGE * outside.any(1))
     flagged, counts = outside.any(1).sum(), outside.sum(0)
@@ -167,10 +189,9 @@ def test_keep_going_gives_bad_rows_their_status(run, tmp_path):
         "predict net.emp x.csv --method diagonal --input-variance v.csv -o b.emp",
     ],
 )
-@pytest.mark.filterwarnings("ignore:.*skipped")
 def test_tables_that_miss_different_rows_are_not_paired(run, tmp_path, line):
     for name, row, gap in (("x", "1,2,3,4\n", 3), ("y", "1,2\n", 30), ("v", "1,1,1,1\n", 30)):
-        (tmp_path / f"{name}.csv").write_text(row * gap + ",\n" + row * (40 - gap))
+        (tmp_path / f"{name}.csv").write_text(row * gap + "# " + row + row * (40 - gap))
     assert "first at row 4 of x.csv" in run(line, status=2).err
     assert not (tmp_path / "b.emp").exists()
 
@@ -185,7 +206,7 @@ def test_a_full_standard_output(run, monkeypatch, line):
 
 
 def test_a_failure_far_down_names_its_row_and_leaves_the_old_result(run, tmp_path, monkeypatch):
-    monkeypatch.setattr(tables.numbers, "BLOCK_VALUES", 28)
+    monkeypatch.setattr(logs.table, "_BLOCK_VALUES", 28)
     np.savetxt("x.csv", [*ROWS, [3e38, -3e38, 3e38, 3e38]])
     (tmp_path / "y.csv").write_text("old")
     assert "row 41 overflowed" in run("predict net.emp x.csv --method diagonal -o y.csv", status=2).err

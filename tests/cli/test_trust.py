@@ -55,7 +55,7 @@ def test_audit_prints_json_and_writes_a_self_contained_page(run):
     assert NAMES[0] in document["findings"][0]["message"]
 
     sources = re.findall(r'(?:src|href)="([^"]*)"', page)
-    assert len(sources) == 4 + 2 + 2
+    assert len(sources) == 4 + 2
     assert all(base64.b64decode(source.removeprefix("data:image/png;base64,"))[1:4] == b"PNG" for source in sources)
     assert NAMES[0] not in page
     assert "&lt;b&gt;$left$ &amp; [red]" in page
@@ -122,6 +122,18 @@ def test_the_short_audit_gives_the_error_and_the_findings(capsys):
 def test_quantize_says_the_size_and_what_moved(run):
     status, out, _ = run("quantize", "model.emp", "--inputs", "x.npy", "-o", "small.emp")
     assert status == 0
-    assert re.search(r"(?s)bytes with int8 weights.*means, of their std +\d\.\d+%.*stds, of themselves +0\.\d+%", out)
+    assert re.search(r"(?s)bytes with int8 weights.*mean's RMS error.* \d\.\d+%.*skew's std.*without an FPU", out)
     assert edgemp.load("small.emp").sha256 == edgemp.quantize(edgemp.load("model.emp"), INPUTS).sha256
     assert "int8 weights" in run("inspect", "small.emp")[1]
+
+
+def test_compare_fails_only_a_bundle_that_the_truth_shows_to_be_worse(run):
+    bundles.healthy(last_bias=(3, 0), output_names=NAMES).save("new.emp")
+    logs = ("--inputs", "x.npy", "--truth", "y.csv")
+    status, output, _ = run("compare", "model.emp", "new.emp", *logs)
+    assert status == 1 and f"RMSE of {NAMES[0]} rose" in output
+    status, output, _ = run("compare", "new.emp", "model.emp", *logs, "--json")
+    assert status == 0 and json.loads(output)["passed"]
+    assert json.loads(output)["outputs"][NAMES[0]]["mean_change"] == pytest.approx(3)
+    status, output, _ = run("compare", "model.emp", "new.emp", *logs[:2])
+    assert status == 0 and "PASSED" not in output

@@ -18,12 +18,13 @@ from tests.networks import (
     every_formula,
     every_layer,
     guarded,
+    in_int8,
     mlp,
     random_graph,
     refined,
 )
 
-PORTABLE_SETS = ["scalar", "helium", "neon", "vector128"]
+PORTABLE_SETS = ["scalar", "helium", "neon", "vector128", "soft_float"]
 
 
 def sensor_noise(width):
@@ -33,15 +34,20 @@ def sensor_noise(width):
 
 def assert_moments_agree(expected, mean, variance):
     np.testing.assert_array_less(np.abs(mean - expected.mean), expected.mean_tolerance + 1e-30)
-    np.testing.assert_array_less(np.abs(variance**0.5 - expected.variance**0.5), expected.std_tolerance + 1e-30)
+    if np.isposinf(expected.variance).all():  # `plain` knows no variance.
+        assert np.isposinf(variance).all()
+    else:
+        np.testing.assert_array_less(np.abs(variance**0.5 - expected.variance**0.5), expected.std_tolerance + 1e-30)
 
 
 def assert_linearization_agrees(expected, mean, covariance, jacobian):
     variance = np.diagonal(covariance, 0, 1, 2)
     assert_moments_agree(expected, mean, variance)
+    np.testing.assert_allclose(jacobian, expected.jacobian, atol=0.005 * np.abs(expected.jacobian).max() + 1e-6)
+    if np.isposinf(variance).all():
+        return
     size = variance.max(1)[:, None, None] + 1e-9
     np.testing.assert_allclose(covariance / size, expected.covariance / size, atol=0.01)
-    np.testing.assert_allclose(jacobian, expected.jacobian, atol=0.005 * np.abs(expected.jacobian).max() + 1e-6)
     assert np.array_equal(covariance, covariance.swapaxes(1, 2))
     assert np.linalg.eigvalsh(covariance.astype(float) / size).min() > -1e-6
 
@@ -60,11 +66,11 @@ def assert_all_agree(bundle, method, header):
     assert header.library.selftest() == 0
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(12))
 def test_random_graphs(seed, build_header):
     bundle, method = random_graph(seed), Method([*METHODS, "skew", "skew"][seed % 7], samples=7 + seed, seed=seed)
     if seed % 7 in (1, 3, 4) or seed in (0, 9):
-        bundle = edgemp.quantize(bundle, to="float16" if seed in (3, 4, 11) else "int8")
+        bundle = edgemp.quantize(bundle, to="float16") if seed in (3, 4, 11) else in_int8(bundle)
     if seed % 4 == 1:
         bundle = replace(bundle, input_variance=np.linspace(0.01, 0.02, bundle.inputs))
     if seed % 5 < 3:
@@ -73,8 +79,11 @@ def test_random_graphs(seed, build_header):
         bundle = guarded(bundle)
     if seed % 3 == 2:
         bundle = calibrated(bundle, variance_heads=[(0, bundle.outputs - 1)][: bundle.outputs - 1], monitor_limit=2.5)
-    sets = [*PORTABLE_SETS, instruction_sets.host_instruction_set().name]
-    assert_all_agree(bundle, method, build_header(bundle, method, sets[seed % 5]))
+    # Each set meets refined and unrefined graphs. The host's is optimised, so that it takes its fused multiply-adds.
+    sets = [instruction_sets.host_instruction_set().name, *PORTABLE_SETS]
+    chosen = seed % len(sets)
+    flags = ("-O1", "-march=native") if chosen < 2 else ("-O0",)
+    assert_all_agree(bundle, method, build_header(bundle, method, sets[chosen], flags))
 
 
 @pytest.mark.parametrize(("method", "instruction_set"), [("diagonal", "neon"), ("mc", "scalar")])

@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnx.parser
+from onnx import numpy_helper
 
 from tests.trust import bundles
 
@@ -13,5 +14,8 @@ policy (float[N, 3] x) => (float[N, 2] y)
 
 
 def write_policy(folder):
-    onnx.save(onnx.parser.parse_model(POLICY), folder / "policy.onnx")
+    model = onnx.parser.parse_model(POLICY)
+    for tensor in model.graph.initializer:  # Only raw data can be moved to a file of its own.
+        tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor), tensor.name))
+    onnx.save(model, folder / "policy.onnx")
     np.save(folder / "x.npy", ROWS)

@@ -1,3 +1,6 @@
+import re
+from dataclasses import replace
+
 import pytest
 
 import edgemp
@@ -28,10 +31,27 @@ def test_the_target_picks_the_instruction_set_and_needs_no_tools(tmp_path, monke
     assert f"Instruction set:  {instruction_set or host_instruction_set().name}\n" in text
 
 
+def test_the_bundles_method_is_the_default(tmp_path):
+    assert '#define NET_METHOD "plain"' in edgemp.emit_c(replace(mlp(), method="plain"), tmp_path).read_text()
+
+
 def test_a_name_and_samples_can_be_given(tmp_path):
     path = edgemp.emit_c(mlp(), tmp_path, "mc", "cortex-m4f", name="slow-one", samples=200)
     assert path.name == "slow_one.h"
     assert "mc, 200 samples" in path.read_text() and "slow_one_predict(" in path.read_text()
+
+
+def test_the_build_string_tells_apart_whatever_may_compute_differently(tmp_path, monkeypatch):
+    def build(bundle=None, **options):
+        options = {"method": "mc", "target": "cortex-m4f"} | options
+        text = edgemp.emit_c(bundle or mlp((2, 3, 1)), tmp_path, **options).read_text()
+        return re.search(r'#define NET_BUILD "(.*)"', text)[1]
+
+    changes = [{"method": "plain"}, {"samples": 31}, {"target": "cortex-m7"}, {"predict_only": True}]
+    builds = [build(), build(mlp((2, 3, 1), seed=1)), build(external_weights=True), *(build(**c) for c in changes)]
+    assert build() == builds[0]
+    monkeypatch.setattr("edgemp.compiler.c.header.VERSION", "9.9.9")
+    assert len({*builds, build()}) == len(builds) + 1
 
 
 def test_too_few_samples_are_pointed_out(tmp_path):

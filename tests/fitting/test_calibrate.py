@@ -9,7 +9,9 @@ import edgemp
 from edgemp import Status
 from edgemp.bundle import CALIBRATED_METHODS
 from edgemp.fitting.calibrating import split_rows
+from edgemp.report.calibration import calibration_summary
 from edgemp.trust.outputs import Outputs
+from edgemp.trust.screening import screen_for
 from tests import toolchains
 from tests.trust import bundles
 from tests.trust.bundles import rows
@@ -67,14 +69,18 @@ def test_before_and_after_are_recorded_and_survive_saving(calibrated, tmp_path):
 
 
 def test_reported_rows_take_no_part_in_the_fit(calibrated):
-    fitting, conformal, held_out = split_rows(len(INPUTS))
+    fitting, conformal, held_out = split_rows(screen_for(calibrated, INPUTS), np.arange(len(INPUTS)))
     assert sorted([*fitting, *conformal, *held_out]) == list(range(len(INPUTS)))
     spoiled = TRUTH.copy()
     spoiled[held_out] += 100
-    calibration = edgemp.calibrate(bundles.healthy(), INPUTS, spoiled).calibration
-    unreported = {"monitor_limit": None}  # it needs every row, in order
+    calibration = edgemp.calibrate(bundles.healthy(), INPUTS, spoiled, keep_all=True).calibration
+    unreported = {"monitor_limit": None}  # It needs every row, in order.
     np.testing.assert_equal(*(vars(each.fits["skew"]) | unreported for each in (calibration, calibrated.calibration)))
     assert calibration.held_out["after"][0]["coverage"] == 0
+
+
+def test_a_further_step_forgets_the_method_that_deploy_chose():
+    assert edgemp.calibrate(replace(bundles.healthy(), method="plain"), INPUTS[:50], TRUTH[:50]).method == "skew"
 
 
 def test_calibrating_again_starts_from_the_raw_bundle(calibrated):
@@ -135,15 +141,25 @@ def test_a_variance_head_supplies_the_noise():
     assert list(report.accuracy) == ["value"]
 
 
-def test_a_head_that_is_too_large_is_reported():
+def test_a_head_that_is_too_large_is_shrunk():
     bundle = bundles.with_variance_head()
     truth = bundles.observed(bundle, INPUTS, 0.1, 0.01)[:, 0]
-    with pytest.warns(UserWarning, match="times its squared error"):
-        edgemp.calibrate(bundle, INPUTS, truth, variance_output="spread")
+    calibrated = edgemp.calibrate(bundle, INPUTS, truth, variance_output="spread")
+    mean, variance = edgemp.compile(calibrated)(INPUTS)
+    squared_error = np.mean((truth - mean[:, 0]) ** 2)
+    assert mean[:, 1].mean() > 5 * squared_error
+    assert np.mean((truth - mean[:, 0]) ** 2 / variance[:, 0]) == pytest.approx(1, rel=0.1)
 
 
-def test_true_values_in_other_units_are_reported():
-    with pytest.warns(UserWarning, match="RMSE of output 1 .* units"):
+def test_frozen_noise_that_the_log_lacks_is_kept_with_a_warning():
+    bundle = bundles.healthy(input_variance=np.full(3, 0.5))
+    with pytest.warns(UserWarning, match="kept as declared") as caught:
+        edgemp.calibrate(bundle, INPUTS[:200], bundles.observed(bundle, INPUTS[:200], 0.01, 0.001))
+    assert caught[0].filename == __file__
+
+
+def test_true_values_in_other_units_are_refused():
+    with pytest.raises(edgemp.EdgempError, match=r"RMSE of output 1 .* units"):
         edgemp.calibrate(bundles.healthy(), INPUTS, TRUTH + np.array([0, 50]))
 
 
@@ -214,3 +230,8 @@ def test_the_c_header_gives_the_same_variance_and_status(calibrated, tmp_path):
 def test_bad_arguments_are_named(arguments, message):
     with pytest.raises(edgemp.EdgempError, match=message):
         edgemp.calibrate(**{"bundle": bundles.healthy(), "inputs": INPUTS, "truth": TRUTH} | arguments)
+
+
+def test_the_summary_is_of_another_method_where_the_bundle_refuses_the_default(calibrated):
+    only_mc = replace(calibrated.calibration, fits={"mc": calibrated.calibration.fits["mc"]})
+    assert "Fitted for mc" in calibration_summary(replace(calibrated, calibration=only_mc)).renderables[0]

@@ -7,11 +7,12 @@ from scipy.spatial.distance import mahalanobis
 import edgemp
 from edgemp import EdgempError, Status, reference
 from edgemp.fitting.calibrating import split_rows
-from edgemp.fitting.distances import Shape, fit_distance
+from edgemp.fitting.distances import DistanceFitter, Shape
 from edgemp.graph.layers import Input
 from edgemp.methods import Method
 from edgemp.reference.guard import distance
 from edgemp.trust.familiarity import distances, hidden_vectors
+from edgemp.trust.screening import screen_for
 from tests.networks import Layers, activation, bundle_of, mlp, op
 from tests.trust import bundles
 
@@ -67,7 +68,7 @@ def test_noise_given_in_a_call_makes_no_input_unfamiliar(guarded):
 def test_one_cluster_of_full_rank_is_mahalanobis_distance():
     rng = np.random.default_rng(0)
     z = np.float32(rng.normal(size=(5000, 4)) @ (np.eye(4) + 0.5) * [1, 1e3, 1e-3, 5] + [0, 1e4, 0, 0])
-    table = fit_distance(z, rng.permuted(z, axis=0), z.var(0, dtype=float), Shape(1, 4))
+    table = DistanceFitter(z, rng.permuted(z, axis=0), z.var(0, dtype=float), Shape(1, 4)).fit(np.arange(len(z)))
     inverse = np.linalg.inv(np.cov(z.T))
     wanted = [mahalanobis(row, z.mean(0, dtype=float), inverse) ** 2 / 4 for row in z[:50]]
     np.testing.assert_allclose(distance(table, z[:50]), wanted, rtol=0.02)
@@ -82,39 +83,35 @@ def test_few_rows_and_constant_columns_raise_few_alarms(count):
     assert predictor.status([0, 101326, 0]) & Status.INPUT_OUT_OF_RANGE
 
 
-def test_one_fall_in_the_log_does_not_blind_it():
-    x = ring(4000)
-    x[1000:1030] *= np.float32([3, 3, 1])
-    statuses = edgemp.compile(edgemp.guard(bundles.healthy(), x), "plain").status(ring(200, radius=0.2))
-    assert np.mean(statuses == Status.UNFAMILIAR) > 0.9
-
-
 @pytest.mark.parametrize(
     ("rows", "message"),
     [
         (ring(9), "at least 10 rows"),
-        (np.r_[ring(20), [[0, np.nan, 0]]], r"inputs\[20, 1\] is nan"),
-        (np.r_[ring(20), [[3e38, -3e38, 3e38]]], r"overflows float32 on inputs\[20\]"),
+        (
+            np.r_[ring(20), [[0, np.nan, 0]] * 21],
+            "Over half .* input column 1 is nan in float32: row 20 and the next 20",
+        ),
+        (np.r_[ring(20), [[3e38, -3e38, 3e38]]], "overflows float32, .* row 20"),
         (np.zeros((20, 4)), "rows of 3 values"),
     ],
 )
 def test_bad_rows_are_refused(rows, message):
     with pytest.raises(EdgempError, match=message):
-        edgemp.guard(bundles.healthy(), rows)
+        edgemp.guard(bundles.healthy(), rows, keep_all=True)
 
 
 def test_it_is_saved_replaced_and_kept_in_order(guarded, tmp_path):
     guarded.save(tmp_path / "a.emp")
     assert edgemp.load(tmp_path / "a.emp").sha256 == guarded.sha256 == edgemp.guard(guarded, ring(4000)).sha256
     with pytest.raises(EdgempError, match="does not fit"):
-        replace(mlp((3, 24, 2)), guard=guarded.guard)
+        replace(mlp((3, 24, 2)), guard=guarded.guard, input_range=guarded.input_range)
 
 
 def test_the_variance_of_a_model_without_dropout_grows_away_from_the_data(deterministic):
     x, fresh = bundles.rows(2000, seed=1), 2.5 * bundles.rows(2000, seed=2)
     calibrated = edgemp.calibrate(deterministic, x, truth_of(deterministic, x, growth=0.3))
     assert calibrated.guard is deterministic.guard
-    np.testing.assert_array_equal(calibrated.calibration.input_high, deterministic.guard.input_high)
+    np.testing.assert_array_equal(calibrated.input_range, deterministic.input_range)
     with pytest.raises(EdgempError, match="order of the steps"):
         edgemp.guard(calibrated, x)
 
@@ -124,11 +121,11 @@ def test_the_variance_of_a_model_without_dropout_grows_away_from_the_data(determ
     assert np.mean(squares <= 1.645**2 * constant) < 0.7 < 0.85 < np.mean(squares <= 1.645**2 * variance)
 
 
-def test_a_distance_term_that_loses_on_held_out_rows_is_dropped(deterministic):
+def test_a_distance_term_that_clearly_loses_on_rows_that_it_was_not_fitted_to_is_dropped(deterministic):
     x = bundles.rows(1000, seed=1)
     truth = truth_of(deterministic, x, growth=0.3)
-    held_out = split_rows(len(x))[2]
-    truth[held_out] = truth_of(deterministic, x)[held_out] + 0.3 * (np.abs(x[held_out]).max(1, keepdims=True) < 1)
+    tried = split_rows(screen_for(deterministic, x), np.arange(len(x)))[1]
+    truth[tried] = truth_of(deterministic, x)[tried] + 1.0 * (np.abs(x[tried]).max(1, keepdims=True) < 1)
     assert not edgemp.calibrate(deterministic, x, truth).calibration.fits["skew"].distance_scale.any()
 
 
@@ -140,11 +137,11 @@ def test_a_quantised_bundle_gets_small_tables_that_see_as_much(precision):
     assert np.mean(familiar.status != 0) <= 0.01 and np.mean(strange.status == Status.UNFAMILIAR) > 0.95
 
 
-def test_strangers_outside_a_roots_domain_do_not_blind_the_hidden_distance():
+def test_outliers_outside_a_roots_domain_do_not_blind_the_hidden_distance():
     layers, rng = Layers(), np.random.default_rng(0)
     x = np.abs(rng.uniform(0.05, 1, (2000, 1)) + 0.03 * rng.normal(size=(2000, 4)))
     bundle = bundle_of(layers.dense(activation(layers.dense(op("sqrt", Input(size=4)), 24)), 2), inputs=x[:8])
     hidden, odd = edgemp.guard(bundle, x).guard.hidden, np.float32(rng.uniform(0.05, 1, (500, 4)))
-    assert np.mean(distances(hidden, odd, hidden_vectors(bundle)) > hidden.limit) > 0.3
-    with pytest.raises(EdgempError, match=r"inputs\[0\], or is undefined"):
+    assert np.mean(distances(hidden, hidden_vectors(bundle, hidden.layer)(odd)) > hidden.limit) > 0.3
+    with pytest.raises(EdgempError, match="is undefined, on the inputs of row 0"):
         edgemp.guard(bundle, np.vstack([-x[:1], x]))

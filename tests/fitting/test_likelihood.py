@@ -3,8 +3,8 @@ import pytest
 from scipy import optimize, stats
 
 from edgemp.fitting.likelihood import fit_variance
-from edgemp.trust.coverage import Residuals, fewest_conformal_rows
-from edgemp.trust.moments import Predictions
+from edgemp.fitting.z_scores import conformal_factors
+from edgemp.trust.coverage import fewest_conformal_rows
 
 TINY = np.array([1e-20])
 
@@ -46,6 +46,6 @@ def test_neither_term_is_fitted_away():
 def test_the_conformal_factor_covers_heavy_tails_as_promised(coverage, rows):
     # Each of the many columns is a separate trial.
     errors = np.random.default_rng(0).standard_cauchy((rows + 1, 40_000))
-    seen = Residuals(Predictions(np.zeros_like(errors[1:]), np.ones_like(errors[1:])), errors[1:])
     assert fewest_conformal_rows(coverage) <= rows
-    assert np.mean(np.abs(errors[0]) <= seen.conformal_factor(coverage)) == pytest.approx(coverage, abs=0.008)
+    covered = np.mean(np.abs(errors[0]) <= conformal_factors(errors[1:], coverage))
+    assert coverage - 0.008 <= covered <= coverage + 1 / (rows + 1)

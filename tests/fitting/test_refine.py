@@ -13,7 +13,8 @@ from edgemp.fitting import refining, regression
 from edgemp.graph.layers import Slice, Softmax
 from edgemp.methods import Method
 from edgemp.predictor import Predictor
-from tests.networks import bundle_of, calibrated, ensemble, mlp, refined
+from edgemp.trust.auditing import Auditor, screened
+from tests.networks import bundle_of, calibrated, ensemble, in_int8, mlp, refined
 
 NETWORK = mlp((2, 24, 24, 24, 2), rate=0.3)
 ROWS, OTHER_ROWS = np.split(np.random.default_rng(0).normal(size=(230, 2)).astype(np.float32), [200])
@@ -23,7 +24,7 @@ ROWS, OTHER_ROWS = np.split(np.random.default_rng(0).normal(size=(230, 2)).astyp
 def small_budget():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(refining, "_MOST_EXAMPLES", 4_000)
-        patch.setattr(regression, "_STEPS", 300)
+        patch.setattr(regression, "_ITERATIONS", 300)
         yield
 
 
@@ -70,9 +71,9 @@ def test_the_command_repeats_the_fit_for_a_seed_and_reports_it(fitted, tmp_path,
 
 
 def test_frozen_sensor_noise_is_fitted_and_a_quantised_bundle_gets_small_tables():
-    bundle = edgemp.quantize(mlp((2, 16, 2), "tanh", rate=0, input_variance=[1, 1]), ROWS)
+    bundle = in_int8(mlp((2, 16, 2), "tanh", rate=0, input_variance=[1, 1]), ROWS)
     result, true_std = edgemp.refine(bundle, ROWS), sampled_std(bundle, OTHER_ROWS)
-    assert result.refinement.corrections["diagonal"].levels.dtype == np.int8
+    assert result.refinement.corrections["diagonal"].values.dtype == np.int8
     assert std_error(result, "diagonal", OTHER_ROWS, true_std) < 0.05
     assert (
         np.median(np.abs(reference.expected(bundle, OTHER_ROWS, Method("diagonal")).variance ** 0.5 / true_std - 1))
@@ -93,10 +94,10 @@ def test_each_member_of_an_ensemble_is_corrected_if_it_has_noise():
     assert edgemp.refine(ensemble(quiet, mlp((2, 4, 2), rate=0, seed=1)), ROWS).refinement.corrections == {}
 
 
-def test_a_sliced_softmax_is_left_out_with_a_warning():
+def test_a_sliced_softmax_is_refused():
     bundle = bundle_of(Slice(sources=(Softmax(sources=(NETWORK.network.output,)),), start=0, stop=1))
-    with pytest.warns(UserWarning, match="without the softmax"):
-        assert edgemp.refine(bundle, ROWS).refinement.corrections == {}
+    with pytest.raises(EdgempError, match="without the softmax"):
+        edgemp.refine(bundle, ROWS)
 
 
 def test_an_exact_method_is_left_alone_and_costs_nothing():
@@ -126,8 +127,8 @@ def test_the_noise_of_a_call_is_added_uncorrected(method):
 
 def test_the_audit_judges_a_classifiers_corrected_logits(fitted):
     classifier = replace(bundle_of(Softmax(sources=(NETWORK.network.output,))), refinement=fitted.refinement)
-    auditor = edgemp.trust.auditing.Auditor(classifier, OTHER_ROWS, None, None, 4_000, 0)
-    assert auditor.yardstick().score(classifier, Method("diagonal"))[1].median_error < 0.025
+    auditor = Auditor(classifier, screened(classifier, OTHER_ROWS), masks=4_000)
+    assert auditor.baseline().score(classifier, Method("diagonal"))[1].median_error < 0.025
 
 
 @pytest.mark.parametrize(

@@ -66,7 +66,7 @@ def test_memory_is_measured(name):
         USE_STACK.format(size=600) + "deep[0] = table[(int)x[0]];", "static const char table[10000] = {1, 2};"
     )
     with running(ready_target(name), model) as device:
-        memory = device.memory(X)
+        memory = device.memory([X])
     assert memory.workspace == 12
     assert 10_000 < memory.flash < 11_000
     assert 600 <= memory.stack < 700
@@ -89,6 +89,21 @@ def test_the_harness_survives_link_time_optimisation(name):
         assert device.predict(X + 2).mean.tolist() == [2, 2]
 
 
+def test_the_stack_is_the_deepest_over_the_rows():
+    deep = f"static __attribute__((noinline)) void descend(void) {{ {USE_STACK.format(size=600)} }}"
+    with running(ready_target("cortex-m4f"), toy_model("if (x[0] > 1) descend();", deep)) as device:
+        assert device.memory([X]).stack < 100 and device.memory([X, X + 2, X]).stack >= 600
+
+
+@pytest.mark.parametrize("name", ["cortex-m0", "rv32imc", "aarch64"])
+def test_flash_counts_the_self_test_and_no_c_library(name):
+    model = toy_model("mean[0] = powf(x[0], x[1]); if (isnan(mean[0])) return 1;", "#include <math.h>")
+    checking = "static const volatile char rows[5000] = {1};\n#define toy_selftest(work) rows[7]"
+    model = replace(model, text=model.text.replace("#define toy_selftest(work) 0", checking))
+    with running(ready_target(name), model) as device:
+        assert 5_000 < device.memory([X]).flash < 5_600
+
+
 def test_windows_runs_compilers_and_refuses_the_rest(monkeypatch):
     monkeypatch.setattr(processes, "sys", SimpleNamespace(platform="win32"))
     monkeypatch.delattr(os, "killpg")
@@ -99,7 +114,7 @@ def test_windows_runs_compilers_and_refuses_the_rest(monkeypatch):
 
 def test_stack_beyond_the_probe_is_a_lower_bound():
     with running(ready_target("cortex-m0"), toy_model(USE_STACK.format(size=1200))) as device:
-        assert device.memory(X).stack_is_lower_bound
+        assert device.memory([X]).stack_is_lower_bound
 
 
 @pytest.mark.parametrize(("qualifier", "region", "capacity"), [("const", "FLASH", 256 << 10), ("", "RAM", 14 << 10)])

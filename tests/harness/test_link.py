@@ -90,6 +90,15 @@ def test_a_corrupt_byte_is_retried(image, direction, position):
         assert device.predict(2 * X).mean.tolist() == (2 * X).tolist()
 
 
+def test_a_request_that_is_sent_again_takes_no_second_step():
+    counter = toy_model("static int steps; if (++steps > 1) return steps;")
+    with built(ready_target("host"), counter, Coverage.PREDICT_ONLY) as folder, connected(folder / IMAGE) as ends:
+        line, device = ends
+        device.predict(X)
+        line.inward = once(flip(10), Reply.RESULT)
+        assert [device.predict(X).status, device.predict(X).status] == [2, 3]
+
+
 @pytest.mark.parametrize(
     "change",
     [
@@ -112,7 +121,7 @@ def test_a_disturbed_result_is_never_taken_for_the_next(image, change):
         (lambda frame: b"hello\n", "did not answer"),
         (flip(2), "damaged frames"),
         (lambda frame: notice(Reply.STARTED), "reset"),
-        (lambda frame: notice(Reply.RESULT, version=2), "speaks protocol 2"),
+        (lambda frame: notice(Reply.RESULT, version=1), "speaks protocol 1"),
         (lambda frame: notice(Reply.FAULT, content=b"\3\0\0\0"), "faulted, with cause 3"),
         (lambda frame: frame if frame[2] == Reply.ACCEPTED else b"", "took a request, then was silent"),
     ],

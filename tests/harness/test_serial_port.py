@@ -36,7 +36,6 @@ def flashed(folder, method, edit=lambda header: header):
 
 
 def test_one_image_verifies_and_times_every_method(tmp_path, monkeypatch):
-    monkeypatch.setattr(timing, "MOST_ROWS", 2)
     with flashed(tmp_path, None) as port:
         verified, timed = harness.verify(BUNDLE, port), harness.bench(BUNDLE, f"{port}@921600", samples=40)
         with pytest.raises(EdgempError, match="draws 40 samples, not 30"):

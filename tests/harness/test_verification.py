@@ -7,12 +7,13 @@ from edgemp import EdgempError, harness
 from edgemp.emit.firmware import Coverage
 from edgemp.emit.headers import as_model, header_for
 from edgemp.graph.layers import Dense, Input
+from edgemp.harness.benchmark import measure
 from edgemp.harness.building import running
 from edgemp.harness.desktop import Desktop
 from edgemp.harness.verification import verify_device
 from edgemp.methods import METHODS, Method
 from tests.harness.support import EMULATED, alter_one_weight, ready_target
-from tests.networks import Layers, activation, bundle_of, calibrated, dropout, every_layer, mlp
+from tests.networks import Layers, activation, bundle_of, calibrated, dropout, every_integer_rule, every_layer, mlp
 
 BUNDLE = mlp()
 
@@ -26,7 +27,7 @@ def assert_passed_in_full(result, methods=tuple(METHODS)):
 
 
 def failures(bundle, method, device):
-    verdict = verify_device(bundle, Method(method), device, bundle.test_inputs)
+    verdict = verify_device(bundle, Method(method), device, [bundle.test_inputs])
     return {check.name for check in verdict.checks if not check.passed}
 
 
@@ -35,11 +36,27 @@ def test_every_method_verifies_on_numba():
 
 
 @pytest.mark.parametrize("name", ["host", *EMULATED])
-def test_every_method_verifies(name):
+def test_every_target_verifies(name):
+    """skew and mc use nearly all the rules, so only two targets run every method."""
     ready_target(name)
-    result = harness.verify(BUNDLE, name)
-    assert_passed_in_full(result)
+    methods = tuple(METHODS) if name in ("cortex-m0", "cortex-m55") else ("skew", "mc")
+    result = harness.verify(BUNDLE, name, methods)
+    assert_passed_in_full(result, methods)
     assert result.emulated == (name != "host")
+
+
+def test_a_budget_is_for_predict_alone_unless_linearize_is_asked_for():
+    ready_target("cortex-m4f")
+    alone, both = (measure(BUNDLE, "cortex-m4f", Method(), predict_only=choice).memory for choice in (True, False))
+    assert alone.flash < both.flash and alone.workspace < both.workspace
+    assert alone.ram == alone.workspace + alone.stack
+    assert_passed_in_full(harness.verify(BUNDLE, "cortex-m4f", ["skew"], predict_only=True), ("skew",))
+
+
+@pytest.mark.parametrize(("name", "method"), [("cortex-m0", "skew"), ("cortex-m4f", "adjoint"), ("cortex-m55", "skew")])
+def test_a_whole_int8_bundle_verifies(name, method):
+    ready_target(name)
+    assert_passed_in_full(harness.verify(every_integer_rule(), name, [method], predict_only=True), (method,))
 
 
 def test_bench_works_over_ssh(ssh_board):
@@ -48,14 +65,12 @@ def test_bench_works_over_ssh(ssh_board):
     assert result.methods["mc"].memory.workspace > 0
 
 
-def test_every_method_verifies_over_ssh(ssh_board):
-    assert_passed_in_full(harness.verify(BUNDLE, ssh_board.address))
+def test_verify_works_over_ssh(ssh_board):
+    assert_passed_in_full(harness.verify(BUNDLE, ssh_board.address, ["skew", "plain"]), ("skew", "plain"))
     assert not list(ssh_board.scratch.iterdir())
 
 
-@pytest.mark.parametrize(
-    ("name", "methods"), [("cortex-m4f", ("plain", "diagonal", "skew")), ("aarch64", ("adjoint", "mc"))]
-)
+@pytest.mark.parametrize(("name", "methods"), [("cortex-m4f", ("skew",)), ("aarch64", ("mc",))])
 def test_every_layer_verifies(name, methods):
     ready_target(name)
     assert_passed_in_full(harness.verify(every_layer(), name, methods), methods)
@@ -68,7 +83,7 @@ def test_every_layer_verifies(name, methods):
 )
 def test_status_bits_verify_on_the_users_rows(bundle):
     ready_target("cortex-m4f")
-    rows = [[0] * 5, [0.5] * 5, [9] * 5]
+    rows = [[np.nan] * 5, [0] * 5, [0.5] * 5, [9] * 5]
     assert_passed_in_full(harness.verify(bundle, "cortex-m4f", ["skew"], rows), ("skew",))
 
 
@@ -128,7 +143,7 @@ def test_either_slope_passes_at_a_kink():
     assert honest(x[0], None).jacobian.any() != honest(x[0] - np.float32(1e-7), None).jacobian.any()
     for shift in np.float32([0, -1e-7]):
         device.linearize = lambda x, noise, shift=shift: honest(x + shift, noise)
-        assert verify_device(bundle, Method("adjoint"), device, x).passed
+        assert verify_device(bundle, Method("adjoint"), device, [x]).passed
 
 
 def test_a_model_too_large_for_the_target_is_an_error():

@@ -56,6 +56,13 @@ def sequential():
     )
 
 
+def loaded():
+    """A factory that sets its own weights."""
+    model = sequential()
+    model.load_state_dict({name: torch.tensor(value.tolist()) for name, value in model.state_dict().items()})
+    return model
+
+
 def _keep(values, rate):
     """A fixed mask that drops every third unit, with dropout's rescaling."""
     return (np.arange(values.shape[-1]) % 3 != 0) / (1 - rate)

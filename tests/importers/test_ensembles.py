@@ -1,5 +1,7 @@
 """Ensembles as people write them. The truth is the mixture: pick a member, and then its masks."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -9,6 +11,7 @@ from torch.nn import functional as F
 import edgemp
 from edgemp import EdgempError, reference
 from edgemp.graph.layers import Dropout
+from edgemp.importers.finishing.ensembles import joined
 from edgemp.methods import Method
 from tests.importers.models import ROWS, WIDTH
 from tests.importers.onnx.test_models import export
@@ -127,13 +130,14 @@ def test_compiled_without_dropout_it_gives_the_members_spread_and_their_mean_jac
     np.testing.assert_allclose(found[2][0], 2 * jacobian, atol=1e-3)
     plain = reference.expected(bundle, X, Method("plain"))
     np.testing.assert_allclose(plain.mean, 1000 + 2 * mean, rtol=1e-6)
-    assert not plain.covariance.any()
+    assert np.isinf(plain.variance).all()
 
 
 def test_few_samples_give_an_unbiased_covariance():
     """Two for each member, whose sampled means scatter more than the true ones."""
     members = [member(0), member(0), member(0)]
-    bundle = edgemp.freeze(members, ROWS)
+    bundles = [edgemp.freeze(each, ROWS) for each in members]
+    bundle = replace(bundles[0], network=joined([each.network for each in bundles]))
     found = [reference.expected(bundle, X[:1], Method("mc", 6, seed)).variance[0] for seed in range(150)]
     np.testing.assert_allclose(np.mean(found, 0), np.diag(mixture(members)[1][0]), rtol=0.15)
 
@@ -150,9 +154,10 @@ def test_heads_on_one_trunk_keep_its_dropout_and_their_own_softmax():
     np.testing.assert_allclose(reference.expected(bundle, X, Method()).mean.sum(1), 1)
 
 
-def test_members_that_agree_are_warned_of():
-    with pytest.warns(UserWarning, match="members agree on these outputs.*0, 1"):
-        edgemp.freeze([member(0, rate=0)] * 2, ROWS)
+@pytest.mark.parametrize("rate", [0, 0.1])
+def test_the_same_member_twice_is_refused(rate):
+    with pytest.raises(edgemp.EdgempError, match=r"Members 0 and 2.*same outputs"):
+        edgemp.freeze([member(0, rate=rate), member(1, rate=rate), member(0, rate=rate)], ROWS)
 
 
 @pytest.mark.parametrize(
@@ -170,3 +175,20 @@ def test_members_that_agree_are_warned_of():
 def test_refusals(model, options, message):
     with pytest.raises(EdgempError, match=message):
         edgemp.freeze(model, ROWS, **options)
+
+
+def test_members_that_loop_over_a_window_stay_whole():
+    class Windows(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.loops = nn.ModuleList(nn.GRU(2, 4, batch_first=True) for _ in range(3))
+            self.heads = nn.ModuleList(nn.Linear(4, 2) for _ in range(3))
+
+        def forward(self, x):
+            return torch.stack([head(loop(x)[0][:, -1]) for loop, head in zip(self.loops, self.heads, strict=True)])
+
+    torch.manual_seed(0)
+    model, windows = Windows(), torch.randn(8, 6, 2)
+    bundle = edgemp.freeze(model, windows, ensemble=True)
+    found = [reference.plain(each, windows.flatten(1).numpy()) for each in bundle.network.members]
+    assert np.allclose(found, model(windows).detach(), atol=1e-5)

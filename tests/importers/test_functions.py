@@ -60,7 +60,7 @@ EXPORTABLE = {
     "triangle": lambda x: F.pad(x.view(-1, 2, 2).tril(), (1, 0), value=2.0),
     "gate": lambda x: x[:, :3].softmax(1) * x[:, 1:],
     "group_norm": lambda x: F.group_norm(torch.cat([x, x.sin()], 1), 2, torch.arange(8.0), torch.ones(8)),
-    "pointwise_conv": lambda x: F.conv1d(x.view(-1, 2, 2), WEIGHTS[0, :, :2, None], WEIGHTS[1, :, 0]),
+    "pointwise_conv": lambda x: F.conv1d(x.view(-1, 2, 2), WEIGHTS[0, :, :2, None], WEIGHTS[1, :, 0]).transpose(1, 2),
     "grouped_conv": lambda x: F.conv1d(x[:, :, None], WEIGHTS[0, :, :2, None], WEIGHTS[1, :, 0], groups=2),
     "covering_conv": lambda x: F.conv2d(x.view(-1, 1, 2, 2), WEIGHTS[0].view(6, 1, 2, 2), stride=2),
     "sanitised": lambda x: torch.where(x.isnan(), 0.0, x),

@@ -7,7 +7,6 @@ from torch import nn
 from torch.nn import functional as F
 
 import edgemp
-from edgemp import reference
 from tests.importers.models import ROWS, Model, assert_same, layers, sites
 from tests.importers.onnx.test_models import pytestmark  # noqa: F401
 
@@ -89,6 +88,8 @@ def test_a_mask_that_is_not_rescaled():
     assert_same(edgemp.freeze(dropping_with(ByHand(_unscaled, lambda h: (1 - P) * h)), ROWS), expected)
     with pytest.warns(UserWarning, match="follows train mode"):
         assert_same(edgemp.freeze(dropping_with(ByHand(_unscaled)), ROWS), expected)
+    with pytest.raises(edgemp.EdgempError, match="computes something else"):
+        edgemp.freeze(dropping_with(ByHand(_unscaled, torch.relu)), ROWS)
 
 
 class Normaliser(nn.Module):
@@ -105,7 +106,7 @@ def test_only_what_hides_a_site_is_put_in_train_mode():
         hidden = m.fc1(m.normaliser(x)).tanh()
         return m.fc2(m.drop(hidden + torch.randn_like(hidden)) if m.training else hidden)
 
-    with pytest.warns(UserWarning, match="Noise.*left out"):
+    with pytest.warns(UserWarning, match=r"Noise.*left out"):
         assert_same(edgemp.freeze(Model(forward, normaliser=Normaliser()), ROWS), EXPECTED)
 
 
@@ -170,12 +171,11 @@ def test_a_reset_that_draws_no_mask_is_left_alone():
     assert_same(edgemp.freeze(model, ROWS), model)
 
 
-def test_a_mask_that_is_never_drawn_again_is_frozen_aloud():
+def test_a_mask_that_is_never_drawn_again_is_refused():
     model = dropping_with(LazyDropout())
     model.drop.mask = torch.tensor([0, 2.0, 2, 2, 0, 2])
-    with pytest.warns(UserWarning, match="'drop'.*keeps a mask"):
-        bundle = edgemp.freeze(model, ROWS, allow_deterministic=True)
-    np.testing.assert_allclose(reference.plain(bundle.network, ROWS), model(torch.tensor(ROWS)).detach(), atol=1e-6)
+    with pytest.raises(edgemp.EdgempError, match=r"'drop'.*keeps a mask"):
+        edgemp.freeze(model, ROWS, allow_deterministic=True)
 
 
 def _twice(h):
@@ -191,8 +191,7 @@ def _seeded(h):
 @pytest.mark.parametrize(
     ("layer", "message"),
     [
-        (lambda h: h * (torch.rand(len(h), 1) > P), "shares draws"),
-        (lambda h: h * (torch.rand(len(h), 3) > P).repeat(1, 2), "shares draws"),
+        (lambda h: h * (torch.rand(len(h), 3) > P)[:, [0, 0, 0, 0, 1, 2]], "shares draws"),
         (_twice, "shares draws"),
         (lambda h: h * torch.bernoulli(torch.linspace(0.5, 0.9, 6)), "different rates"),
         (lambda h: h * torch.bernoulli(h.sigmoid()), "bernoulli.*no dropout mask"),

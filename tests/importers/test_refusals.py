@@ -1,5 +1,7 @@
 """What cannot be frozen is refused by name, with its place."""
 
+import random
+
 import numpy as np
 import pytest
 import torch
@@ -14,11 +16,6 @@ from tests.importers.models import ROWS, Model, around
 def _concrete_dropout(x):
     noise = torch.rand_like(x)
     return x * torch.sigmoid(10 * (noise.log() - (1 - noise).log()))
-
-
-def _remembers(m, x):
-    m.state = 0.5 * m.state + m.mlp(x)
-    return m.mlp(x) + m.state
 
 
 class Branching(nn.Module):
@@ -37,15 +34,8 @@ def _in_training(layer):
 
 
 REFUSED = {
-    "lstm": (lambda: Model(lambda m, x: m.drop(m.memory(x)[0]), memory=nn.LSTM(4, 3)), "'memory'.*LSTM.*recurrent"),
-    "gru_cell": (lambda: Model(lambda m, x: m.drop(m.cell(x)), cell=nn.GRUCell(4, 3)), "'cell'.*GRUCell.*recurrent"),
-    "conv": (lambda: Model(lambda m, x: m.conv(x[:, None]), conv=nn.Conv1d(1, 2, 3)), "'conv'.*Conv1d.*convolutional"),
-    "conv_on_flat_rows": (lambda: nn.Sequential(nn.Conv2d(3, 2, 3)), "'0'.*Conv2d.*convolutional"),
+    "conv_on_flat_rows": (lambda: nn.Sequential(nn.Conv2d(3, 2, 3)), "rows, channels, height, width"),
     "alpha_dropout": (lambda: around(nn.AlphaDropout(0.1)), "'layer'.*AlphaDropout"),
-    "channel_dropout": (
-        lambda: Model(lambda m, x: m.layer(x.view(-1, 2, 2)), layer=nn.Dropout1d(0.1)),
-        "'layer'.*Dropout1d.*channel dropout",
-    ),
     "weight_dropout": (lambda: Model(lambda m, x: F.linear(x, m.drop(m.fc1.weight))), "'drop'.*dropout on weights"),
     "concrete_dropout": (lambda: around(_concrete_dropout), "rand_like.*concrete"),
     "noise": (lambda: around(lambda x: x + torch.randn(6)), "randn.*random"),
@@ -55,7 +45,6 @@ REFUSED = {
     "erf": (lambda: around(torch.erf), "erf in the model's forward.*not among"),
     "autograd": (lambda: around(lambda x: torch.autograd.grad(x.sum(), x)[0]), "autograd.*linearize"),
     "bessel": (lambda: around(torch.i0), "i0 in the model's forward.*not among"),
-    "strided_conv": (lambda: Model(lambda m, x: F.conv1d(x[:, None], torch.ones(1, 1, 1), stride=2)), "convolutional"),
     "argmax": (lambda: Model(lambda m, x: m.mlp(x).argmax(1)), "argmax.*layer:NAME"),
     "rounding": (lambda: around(lambda x: x.long().float()), "whole numbers"),
     "softplus_with_a_step": (lambda: around(nn.Softplus(threshold=1)), "threshold"),
@@ -77,8 +66,15 @@ REFUSED = {
     ),
     "bits": (lambda: around(lambda x: x + ((x > 98).int() | 2 * (x > 99).int())), "whole numbers"),
     "scripted_branch": (lambda: torch.jit.script(Branching()), "depend on the input"),
-    "numpy": (lambda: around(lambda x: x + torch.tensor(x.tolist())), "where the model gives"),
-    "state": (lambda: Model(_remembers, state=torch.zeros(3)), "keep a state"),
+    "numpy": (lambda: around(lambda x: x + torch.tensor(x.tolist())), "tolist.*NumPy or a list"),
+    "rebuilt_from_elements": (
+        lambda: around(lambda x: x if torch.tensor([x[0, 0], x[0, 1]]).max() < 99 else -x),
+        "NumPy or a list",
+    ),
+    "batch_size": (lambda: around(lambda x: x / len(x)), "batch of 5.*batch of 1"),
+    "single_row_branch": (lambda: around(lambda x: -x if len(x) == 1 else x), "batch of 1"),
+    "batch_size_under_own_masks": (lambda: around(lambda x: x * (torch.rand_like(x) > 0.5) / len(x)), "batch of 1"),
+    "broken_train_mode": (lambda: _in_training(lambda x: x @ x), "fails in train mode"),
     "constant": (lambda: Model(lambda m, x: m.fc1.bias), "does not depend on its input"),
     "nan_weight": (lambda: _with_weight(np.nan), "layer '4'.*not finite"),
     "infinite_weight": (lambda: _with_weight(np.inf), "layer '4'.*not finite"),
@@ -91,12 +87,13 @@ REFUSED = {
 }
 
 
-@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:Values leave PyTorch")
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
 @pytest.mark.parametrize("name", REFUSED)
 def test_refusal(name):
     build, message = REFUSED[name]
-    with pytest.raises(edgemp.EdgempError, match=message):
+    with pytest.raises(edgemp.EdgempError, match=message) as refusal:
         edgemp.freeze(build(), ROWS)
+    assert "Error" not in str(refusal.value)
 
 
 @pytest.mark.parametrize(
@@ -116,10 +113,12 @@ def test_bad_inputs(inputs, message):
         edgemp.freeze(models.sequential(), inputs)
 
 
-def test_masks_drawn_outside_pytorch_are_missed_aloud():
-    draws = np.random.default_rng(0)
-    with pytest.warns(UserWarning, match="random numbers of its own"):
-        edgemp.freeze(_in_training(lambda x: x * torch.tensor(draws.random(x.shape) > 0.5)), ROWS)
+@pytest.mark.parametrize(
+    "draw", [np.random.default_rng(0).random, np.random.random, lambda shape: np.full(shape, random.random() + 0.49)]
+)
+def test_masks_drawn_outside_pytorch_are_refused(draw):
+    with pytest.raises(edgemp.EdgempError, match="random numbers outside PyTorch"):
+        edgemp.freeze(_in_training(lambda x: x * torch.tensor(draw(x.shape) > 0.5)), ROWS)
 
 
 def test_noise_that_is_added_only_in_training_is_left_out_with_a_warning():
@@ -128,9 +127,9 @@ def test_noise_that_is_added_only_in_training_is_left_out_with_a_warning():
     models.assert_same(bundle, Model(Model.mlp))
 
 
-@pytest.mark.parametrize("read", [torch.Tensor.numpy, torch.Tensor.tolist, np.asarray])
-def test_a_rare_branch_outside_pytorch_is_missed_aloud(read):
-    with pytest.warns(UserWarning, match="Values leave PyTorch through (numpy|tolist|array) in the model's forward"):
+@pytest.mark.parametrize("read", [torch.Tensor.numpy, torch.Tensor.tolist, np.asarray, np.from_dlpack])
+def test_a_rare_branch_outside_pytorch_is_refused(read):
+    with pytest.raises(edgemp.EdgempError, match=r"in the model's forward.*NumPy or a list"):
         edgemp.freeze(around(lambda x: x if np.max(read(x)) < 99 else -x), ROWS)
 
 

@@ -70,8 +70,8 @@ def test_bad_options(options, message):
         edgemp.freeze(models.sequential(), ROWS, **options)
 
 
-def test_rows_far_from_their_scaler_are_reported():
-    with pytest.warns(UserWarning, match="Column 2 of inputs lies \\d+ scales"):
+def test_rows_far_from_their_scaler_are_refused():
+    with pytest.raises(edgemp.EdgempError, match=r"Column 2 of inputs lies \d+ scales"):
         edgemp.freeze(models.sequential(), ROWS, input_scaler=preprocessing.StandardScaler().fit(PHYSICAL))
 
 
@@ -80,3 +80,27 @@ def test_a_data_frame_gives_its_names_or_is_matched_to_them():
     bundle = edgemp.freeze(models.sequential(), frame)
     assert bundle.input_names == ("a", "b", "c", "d")
     assert edgemp.freeze(models.sequential(), frame[list("dcba")], input_names=list("abcd")).sha256 == bundle.sha256
+
+
+def test_a_scaler_fitted_on_named_columns_gives_their_order():
+    frame = pd.DataFrame(PHYSICAL, columns=list("dbca"))
+    expected = edgemp.freeze(models.sequential(), frame, input_scaler=preprocessing.StandardScaler().fit(PHYSICAL))
+    for scaler in (preprocessing.StandardScaler().fit(frame), (frame.mean(), frame.std(ddof=0))):
+        bundle = edgemp.freeze(models.sequential(), frame[list("abcd")], input_scaler=scaler)
+        assert bundle.input_names == tuple("dbca")
+        np.testing.assert_allclose(bundle.test_outputs, expected.test_outputs, atol=1e-4)
+        with pytest.raises(edgemp.EdgempError, match="in the order"):
+            edgemp.freeze(models.sequential(), frame, input_scaler=scaler, input_names=list("abcd"))
+
+
+def test_a_log_gives_its_names_and_may_have_gaps():
+    run = np.where(np.arange(40)[:, None] == 0, np.nan, ROWS)
+    bundle = edgemp.freeze(models.sequential(), edgemp.Log([run, ROWS], list("abcd")))
+    assert (bundle.input_names, bundle.made_up_rows) == (tuple("abcd"), False)
+    np.testing.assert_array_equal(bundle.test_inputs[0], ROWS[1])
+
+
+def test_a_column_that_float32_cannot_resolve_is_refused():
+    rows = ROWS + np.array([0, 1.7e9, 0, 0])
+    with pytest.raises(edgemp.EdgempError, match=r"column 1.*float32"):
+        edgemp.freeze(models.sequential(), rows, input_scaler=(rows.mean(0), rows.std(0)))

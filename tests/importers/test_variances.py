@@ -13,7 +13,7 @@ from tests.importers.models import ROWS, Model
 @pytest.mark.parametrize("end", [nn.Hardtanh(), nn.ReLU(), lambda y: 2 * y.clamp(max=1) + 1])
 def test_an_output_that_ends_in_a_clamp_is_named_with_a_remedy(end):
     model = Model(lambda m, x: (m.mlp(x), end(m.mlp(x)[:, :1])))
-    with pytest.warns(UserWarning, match="clamp or a ReLU: torque. .*variance is zero.*guard"):
+    with pytest.warns(UserWarning, match=r"clamp or a ReLU: torque. .*variance is zero.*guard"):
         edgemp.freeze(model, ROWS, output_names=["a", "b", "c", "torque"])
 
 
@@ -28,7 +28,7 @@ def test_an_output_that_ends_in_a_clamp_is_named_with_a_remedy(end):
 )
 def test_a_scale_that_underflows_the_variance(factor, options):
     model = Model(lambda m, x: m.mlp(x) * x.new_tensor(factor))
-    with pytest.warns(UserWarning, match="underflows in float32.*: 1. Give them in smaller units"):
+    with pytest.raises(edgemp.EdgempError, match=r"underflows in float32.*: 1. Give them in smaller units"):
         edgemp.freeze(model, ROWS, **options)
 
 

@@ -6,6 +6,7 @@ import sys
 import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numba
 import numpy as np
@@ -14,7 +15,9 @@ import torch
 
 import edgemp
 from edgemp import EdgempError, Status
-from edgemp.predictor import calls
+from edgemp.compiler.numba.kernels import Kernels
+from edgemp.methods import Method
+from edgemp.predictor import batches
 from tests.networks import calibrated, mlp
 
 BUNDLE = mlp()
@@ -45,6 +48,11 @@ def test_threads_share_a_batch_without_changing_it(method):
     np.testing.assert_array_equal(shared(MANY_ROWS), alone(MANY_ROWS))
     np.testing.assert_array_equal(shared.linearize(MANY_ROWS)[2], alone.linearize(MANY_ROWS)[2])
     assert any(thread.name.startswith("edgemp") for thread in threading.enumerate())
+
+
+def test_the_bundles_method_is_the_default():
+    deployed = replace(BUNDLE, method="diagonal")
+    np.testing.assert_array_equal(edgemp.compile(deployed)(ROWS), edgemp.compile(BUNDLE, "diagonal")(ROWS))
 
 
 def test_shapes(predictor):
@@ -247,13 +255,23 @@ def test_many_threads_share_a_predictor(predictor):
 
 
 @pytest.mark.parametrize("pickled", [False, True])
+@pytest.mark.usefixtures("warm_predictors")
 def test_no_call_has_to_compile(pickled, monkeypatch):
     predictor = edgemp.compile(BUNDLE)
     if pickled:
         predictor = pickle.loads(pickle.dumps(predictor))
-    monkeypatch.setattr("edgemp.compiler.numba.kernels.jit", lambda *_, **__: pytest.fail("compiled during a call"))
+    monkeypatch.setattr("numba.njit", lambda *_, **__: pytest.fail("compiled during a call"))
     assert predictor.predict_into(ROWS[0], *outputs()) == 0
     np.testing.assert_allclose(predictor.linearize(ROWS)[0], predictor(ROWS)[0], rtol=1e-4, atol=1e-5)
+
+
+def test_a_predictor_for_a_fit_plans_linearize_only_if_it_is_called(monkeypatch, predictor):
+    with monkeypatch.context() as patch:
+        patch.setattr(Kernels, "covariance_entry", property(lambda _: pytest.fail("planned linearize")))
+        cold = edgemp.Predictor(BUNDLE, Method())
+        before = cold(ROWS)
+    np.testing.assert_array_equal(cold.linearize(ROWS)[2], predictor.linearize(ROWS)[2])
+    np.testing.assert_array_equal(cold(ROWS), before)
 
 
 def test_pickles_with_its_settings():
@@ -283,8 +301,8 @@ def test_one_number_is_every_inputs_variance():
 
 @pytest.mark.parametrize("per_row", [True, False])
 def test_input_covariances_follow_their_rows(monkeypatch, per_row):
-    monkeypatch.setattr(calls, "_STRETCH", 0)
-    monkeypatch.setattr(calls, "_COVARIANCE_FLOATS", 9 * 20)
+    monkeypatch.setattr(batches, "_CHUNK", 0)
+    monkeypatch.setattr(batches, "_COVARIANCE_FLOATS", 9 * 20)
     predictor, roots = edgemp.compile(BUNDLE), np.random.default_rng(0).normal(0, 0.1, (len(ROWS), 5, 5))
     matrices = (roots @ roots.swapaxes(1, 2))[np.arange(len(ROWS)) * per_row]
     single = np.array([predictor.covariance(x, input_covariance=s)[1] for x, s in zip(ROWS, matrices, strict=True)])
@@ -294,7 +312,7 @@ def test_input_covariances_follow_their_rows(monkeypatch, per_row):
 
 
 def test_a_long_batch_is_cut_up_so_that_ctrl_c_ends_it(monkeypatch, predictor):
-    monkeypatch.setattr(calls, "_STRETCH", 10**6)
+    monkeypatch.setattr(batches, "_CHUNK", 10**6)
     cut_up, done = edgemp.compile(BUNDLE), []
     np.testing.assert_array_equal(cut_up(MANY_ROWS), predictor(MANY_ROWS))
 
@@ -302,7 +320,7 @@ def test_a_long_batch_is_cut_up_so_that_ctrl_c_ends_it(monkeypatch, predictor):
         done.append(len(x))
         signal.raise_signal(signal.SIGINT)
 
-    monkeypatch.setattr(cut_up._kernels, "predict_rows", interrupted)
+    monkeypatch.setattr(cut_up._kernels, "variance_rows", interrupted)
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     with pytest.raises(KeyboardInterrupt):
         cut_up(MANY_ROWS)

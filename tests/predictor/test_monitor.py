@@ -94,6 +94,12 @@ def test_misuse_is_explained(watch):
 @pytest.mark.parametrize(("rows", "outputs"), [(30, 1), (300, 1), (5000, 3)])
 def test_the_fitted_limit_is_seldom_crossed_by_chance(rows, outputs):
     errors = RANDOM.normal(size=(rows + 50_000, outputs))
-    limit = monitor_limit(errors[:rows], np.ones((rows, outputs)))
+    limit = monitor_limit([errors[:rows]])
     levels = 1 + lfilter([1 / 20], [1, -19 / 20], np.minimum(errors[rows:] ** 2, 9).mean(1) - 1)
     assert np.mean(levels > limit) < 0.002 and limit < 2.5
+
+
+def test_the_fitted_limit_carries_no_level_from_one_run_into_the_next():
+    runs = [np.full((4, 1), 2.9)] * 100
+    level_after_one_run = 1 + (2.9**2 - 1) * (1 - 0.95**4)
+    assert monitor_limit(runs) == pytest.approx(1.35 * level_after_one_run)

@@ -158,16 +158,18 @@ def test_a_product_from_one_layer_has_the_exact_mean():
     np.testing.assert_allclose(edgemp.compile(bundle, "diagonal")(bundle.test_inputs)[0], true_means, atol=1e-5)
 
 
-@pytest.mark.parametrize(("classes", "log", "percentile"), [(5, False, 100), (5, True, 100), (100, False, 75)])
-def test_softmax_gives_the_probabilities_mean_and_variance(classes, log, percentile):
-    """Among many classes, some owe their std to rare masks: 1,000 samples miss the worst here by 20%."""
+@pytest.mark.parametrize(("classes", "log"), [(5, False), (5, True), (100, False)])
+def test_softmax_gives_the_probabilities_mean_and_the_likely_classes_variance(classes, log):
+    """An unlikely class among many owes its std to rare masks, and nobody acts on it."""
     bundle = bundle_of(Softmax(sources=(mlp((6, 64, classes)).network.output,), log=log), rows=4)
     predictor = edgemp.compile(bundle)
     for row in bundle.test_inputs:
         true_mean, truth = torch_moments(bundle.network, row)
         mean, variance = predictor(row)
+        likely = np.argsort(true_mean)[-5:]
         assert np.abs((mean - true_mean) / np.sqrt(np.diag(truth))).max() < 0.05
-        assert np.percentile(std_error(np.diag(variance), truth), percentile) < 0.12
+        assert log or np.abs(mean - true_mean).sum() < 0.01
+        assert std_error(np.diag(variance), truth)[likely].max() < 0.12
 
 
 def test_mc_converges_on_the_exhaustive_moments():

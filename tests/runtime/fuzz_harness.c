@@ -46,7 +46,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t count) {
         bytes += 1 + 4 * words, count -= 1 + 4 * words;
     }
 
-    static const uint8_t describe[8] = {1, 1, 7}, description[8] = {0xC1, 1, 130, 7, 0, 't', 'o', 'y'};
+    static const uint8_t describe[8] = {2, 1, 7}, description[8] = {0xC1, 2, 130, 7, 0, 't', 'o', 'y'};
     serve_framed(describe, 2);
     if (written < sizeof description || memcmp(output, description, sizeof description) != 0) abort();
     return 0;

@@ -46,3 +46,24 @@ def test_entries_without_spread_are_judged_apart_against_the_usual_std(claimed, 
 def test_total_variation_is_the_misplaced_probability(form):
     ours, true = form([[9, 0.2, 0.8], [9, 0.5, 0.5]]), form([[1, 0.3, 0.7], [1, 0.5, 0.5]])
     assert total_variation([SoftmaxHead(1, 2, form is np.log)], ours, true) == pytest.approx(0.05)
+
+
+@pytest.mark.parametrize(
+    ("rows", "std_factor", "mean_shift", "agrees"),
+    [
+        (32, 1.8, 0, False),
+        (32, 1.1, 0, False),
+        (32, 1, 1, False),
+        (8, 2, 0, False),
+        (3, 2, 0, True),
+        (32, 1.04, 0, True),
+    ],
+)
+def test_one_bad_output_among_many_is_not_pooled_away(rows, std_factor, mean_shift, agrees):
+    mean, std = np.zeros((32, 24)), np.ones((32, 24))
+    baseline = MonteCarlo([Predictions(mean.copy(), std**2)] * BATCHES, 200)
+    mean[:rows, 7], std[:rows, 7] = mean_shift, std_factor
+    result = score(Predictions(mean, std**2), baseline, 1, None)
+    assert (result.median_error, result.p95_error, result.mean_error) == (0, 0, 0)
+    assert result.within_tolerance == agrees
+    assert agrees or result.worst.output == 7

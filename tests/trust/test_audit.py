@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -7,7 +8,8 @@ from scipy import stats
 import edgemp
 from edgemp.graph.layers import Softmax
 from edgemp.methods import METHODS
-from edgemp.trust.auditing import Auditor
+from edgemp.trust.auditing import Auditor, screened
+from tests import recurrent
 from tests.trust import bundles
 from tests.trust.bundles import QUICK_MASKS, rows
 
@@ -89,7 +91,7 @@ def test_an_offset_changes_neither_the_errors_nor_the_findings():
 def test_a_confident_classifier_is_judged_by_its_logits_and_its_mean_probabilities():
     logits = bundles.healthy(last_scale=8)
     classifier = bundles.bundle_of(Softmax(sources=(logits.network.output,)))
-    report, _ = Auditor(classifier, INPUTS, None, None, QUICK_MASKS, 0).run(methods=["skew"])
+    report, _ = Auditor(classifier, screened(classifier, INPUTS), masks=QUICK_MASKS).run(methods=["skew"])
     score = report.methods["skew"]
     assert report.passed
     assert score.p95_error == edgemp.audit(logits, INPUTS, masks=QUICK_MASKS).methods["skew"].p95_error
@@ -120,7 +122,63 @@ def test_a_model_without_uncertainty_does_not_pass(input_variance):
     bundle = bundles.two_saturating_layers()
     report = edgemp.audit(bundle, INPUTS, input_variance=input_variance)
     assert (report.passed, report.methods, report.recommended) == (False, {}, None)
-    assert kinds(bundle, truth=INPUTS[:, :2], input_variance=input_variance) == ["no_uncertainty", "poor_coverage"]
+    found = kinds(bundle, truth=INPUTS[:, :2], input_variance=input_variance)
+    assert found == ["worse_than_a_constant", "no_uncertainty"]
+
+
+def test_the_verdict_is_for_the_method_that_the_bundle_records():
+    bundle = replace(bundles.healthy(), method="plain")
+    own, other = (edgemp.audit(bundle, INPUTS, method=method, masks=QUICK_MASKS) for method in (None, "diagonal"))
+    assert (own.method, own.passed, other.method, other.passed) == ("plain", False, "diagonal", True)
+
+
+def test_glitches_are_named_and_move_no_figure():
+    bundle = bundles.healthy()
+    inputs, truth = INPUTS.copy(), bundles.observed(bundle, INPUTS, 1, 0)
+    clean = edgemp.audit(bundle, inputs, truth, masks=QUICK_MASKS)
+    inputs[123, 1], truth[200, 0], inputs[7] = 65535, -9999, np.nan
+    dirty, kept = (edgemp.audit(bundle, inputs, truth, masks=QUICK_MASKS, keep_all=each) for each in (False, True))
+    assert (dirty.passed, dirty.findings, dirty.rows) == (True, [], clean.rows - 3)
+    assert dirty.accuracy["output 0"].rmse == pytest.approx(clean.accuracy["output 0"].rmse, rel=0.02)
+    assert all(f"row {row}" in " ".join(dirty.set_aside) for row in (7, 123, 200))
+    assert kept.accuracy["output 0"].rmse > 100
+
+
+@pytest.mark.parametrize("log", [False, True])
+def test_class_labels_give_the_accuracy_and_shuffled_ones_fail(log):
+    logits = bundles.healthy(last_scale=3)
+    classifier = bundles.bundle_of(Softmax(sources=(logits.network.output,), log=log))
+    labels = bundles.exact_moments(logits, INPUTS)[0].argmax(1)
+    right, wrong = (
+        Auditor(classifier, screened(classifier, INPUTS, each), masks=QUICK_MASKS).run(methods=["skew"])[0]
+        for each in (labels, labels[::-1])
+    )
+    assert right.classes.accuracy > 0.97 > right.classes.confidence > 0.5
+    assert (right.passed, wrong.passed, wrong.findings[0].kind) == (True, False, "worse_than_a_constant")
+
+
+def test_a_calibrated_bundle_fails_where_its_intervals_no_longer_cover():
+    bundle = bundles.healthy()
+    calibrated = edgemp.calibrate(bundle, INPUTS, bundles.observed(bundle, INPUTS, 1, 0))
+    same, worn = (
+        Auditor(calibrated, screened(calibrated, INPUTS, truth), masks=QUICK_MASKS).run(methods=["skew"])[0]
+        for truth in (bundles.observed(bundle, INPUTS, scale, 0, seed=1) for scale in (1, 2.5))
+    )
+    assert (same.passed, worn.passed, worn.failures) == (True, False, ["poor_coverage"])
+    assert same.flagged == np.mean(edgemp.compile(calibrated).status(INPUTS) != 0)
+
+
+def test_a_state_is_audited_over_runs_as_pytorch_would_run_them():
+    model, runs = recurrent.Observer(ahead=0.1), [recurrent.drifting_run(60, seed) for seed in range(3)]
+    bundle, moments = recurrent.stateful(model), [recurrent.monte_carlo(model, run) for run in runs]
+    mean, variance = np.concatenate(moments, axis=1)
+    truth = mean.copy()
+    truth[70] = np.nan  # The state must still meet that row's inputs.
+    auditor = Auditor(bundle, screened(bundle, edgemp.Log(runs), truth), masks=2000)
+    report, evidence = auditor.run(methods=["skew", "diagonal"])
+    assert (report.passed, list(report.methods)) == (True, ["skew"])
+    assert np.abs(evidence.monte_carlo.std[:70] / np.sqrt(variance[:70]) - 1).max() < 0.2
+    assert np.abs(evidence.residuals.z_scores).max() < 0.3
 
 
 def test_one_row_is_enough():
@@ -133,7 +191,7 @@ def test_one_row_is_enough():
         ({"bundle": "model.emp"}, "A bundle is needed"),
         ({"inputs": INPUTS[:, :2]}, "rows of 3 values"),
         ({"truth": np.zeros((5, 2))}, "truth has 5 rows"),
-        ({"truth": np.full((400, 2), np.nan)}, r"truth\[0, 0\] is nan"),
+        ({"truth": np.full((400, 2), np.nan)}, "is nan"),
         ({"input_variance": [1, 1]}, r"\(3,\) or \(400, 3\)"),
         ({"input_variance": -1}, "not negative"),
         ({"masks": 10}, "masks must be"),
@@ -143,3 +201,13 @@ def test_one_row_is_enough():
 def test_bad_arguments_are_named(arguments, message):
     with pytest.raises(edgemp.EdgempError, match=message):
         edgemp.audit(**{"bundle": bundles.healthy(), "inputs": INPUTS} | arguments)
+
+
+def test_errors_at_rest_are_reported_although_those_rows_are_set_aside():
+    bundle, random = bundles.healthy(), np.random.default_rng(0)
+    moving = bundles.rows(1000)
+    x = np.r_[moving[0] + 1e-3 * random.normal(size=(1000, moving.shape[1])), moving]
+    y = edgemp.compile(bundle)(x)[0] + 0.01 * random.normal(size=(2000, bundle.outputs))
+    calibrated = edgemp.calibrate(bundle, x[1000:], y[1000:])
+    y[:1000] += 4 * edgemp.compile(calibrated)(x[0])[1] ** 0.5
+    assert "misses_at_rest" in [each.kind for each in edgemp.audit(calibrated, x, y, masks=200).findings]

@@ -7,7 +7,6 @@ from edgemp import reference
 from edgemp.graph.layers import Add, Softmax
 from edgemp.methods import Method
 from edgemp.trust import findings
-from edgemp.trust.coverage import Residuals
 from edgemp.trust.judging import as_judged
 from edgemp.trust.moments import Predictions, Rows
 from edgemp.trust.outputs import Outputs
@@ -58,40 +57,15 @@ def test_probabilities_may_be_certain_and_follow_their_size():
     assert [*findings.collapse(outputs, moments, None), *findings.following_size(outputs, moments)] == []
 
 
-@pytest.mark.parametrize(
-    ("true_std", "rows", "expected"),
-    [(1, 30, []), (1, 5000, []), (1.3, 30, []), (1.3, 5000, ["poor_coverage"]), (0.5, 5000, ["intervals_too_wide"])],
-)
-def test_coverage_is_judged_beyond_chance(true_std, rows, expected):
-    truth = np.random.default_rng(0).normal(0, true_std, (rows, 1))
-    (accuracy,) = Residuals(Predictions(np.zeros_like(truth), np.ones_like(truth)), truth).accuracy(0.9)
-    found = list(findings.miscoverage({"torque": accuracy}, 0.9, rows, calibrated=False))
-    assert [finding.kind for finding in found] == expected
-    assert all(word in finding.message for finding in found for word in ("torque", "RMSE", "NLL", "Calibrate"))
-
-
-@pytest.mark.parametrize(
-    ("predicted", "found"), [(lambda y: y + 0.5, False), (lambda y: 0 * y, False), (lambda y: y[:, ::-1], True)]
-)
-def test_swapped_columns_are_worse_than_a_constant(predicted, found):
-    truth = np.random.default_rng(0).normal(size=(200, 3)) * [1, 0, 1]
-    residuals = Residuals(Predictions(predicted(truth), np.ones_like(truth)), truth)
-    messages = [finding.message for finding in findings.uselessness(["hip", "fixed", "knee"], residuals)]
-    assert ["knee" in message and "fixed" not in message for message in messages] == [True] * found
-
-
 class Reference:
     """Stands in for a predictor, so that nothing is compiled."""
 
     def __init__(self, bundle):
         self.expect = lambda x: reference.expected(bundle, x, Method("diagonal"))
 
-    def __call__(self, x, input_variance):
+    def unchecked(self, x, *_):
         result = self.expect(x)
-        return result.mean, result.variance
-
-    def status(self, x, input_variance):
-        return self.expect(x).status
+        return result.mean, result.variance, result.status
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Spell IR functions in C99. The primitives that they call are defined in codegen/primitives/."""
+"""Spell IR functions in C99. The primitives that they call come from the tables in codegen/primitives/."""
 
 import math
 import textwrap
@@ -7,10 +7,13 @@ from functools import partial, reduce
 
 import numpy as np
 
+from edgemp.compiler.c.primitives import c_operators, c_primitives, c_rule_body
 from edgemp.compiler.instruction_sets import InstructionSet
 from edgemp.compiler.language import ir
 from edgemp.compiler.language.ir import Type
 from edgemp.compiler.language.operators import COMPARISONS
+from edgemp.compiler.language.translate import TYPES, signature
+from edgemp.rules import language
 from edgemp.status import Status
 
 LINE_LENGTH = 120
@@ -18,15 +21,16 @@ LINE_LENGTH = 120
 _CHAINS = ({"*", "/", "%"}, {"+", "-"})
 """Only these go without brackets, from left to right. MISRA asks for them wherever precedence would decide."""
 _BINARY = (*_CHAINS[0], *_CHAINS[1], *COMPARISONS, "&", "|", "^", "<<", ">>", "&&", "||")
-_TYPES = {Type.IN: "const float *", Type.OUT: "float *", Type.HALVES: "const uint16_t *", Type.BYTES: "const int8_t *"}
+_TYPES = {Type.IN: "const float *", Type.OUT: "float *", Type.HALVES: "const uint16_t *"}
+_TYPES |= {ir.READERS[f"int{bits}"]: f"const int{bits}_t *" for bits in (8, 16, 32)}
+_TYPES |= {ir.WRITERS[f"int{bits}"]: f"int{bits}_t *" for bits in (8, 16, 32)}
 _TYPES |= {Type.FLOAT: "float ", Type.INT: "int ", Type.BOOL: "int ", Type.VOID: "void "}
-_TYPES |= {Type.LANES: "float ", Type.BITS: "uint32_t ", Type.MASK: "int "}  # on a scalar core
-_SOFT_FLOAT = {"+": "soft_plus", "-": "soft_minus", "*": "soft_times"}
+_TYPES |= {Type.LANES: "float ", Type.BITS: "uint32_t ", Type.MASK: "int "}  # A scalar core has one lane.
 _PREFIXES = {"negate": "-", "not": "!", "int": "(int)", "float": "(float)"}
 
 
 class _Form(IntEnum):
-    """How tightly a spelling holds together."""
+    """This ranks how tightly a printed expression holds together."""
 
     LOOSE = 0
     PREFIXED = 1
@@ -34,7 +38,7 @@ class _Form(IntEnum):
 
 
 def float_literal(value: float) -> str:
-    """The shortest spelling that gives the same float32."""
+    """Return the shortest literal that gives the same float32."""
     return f"{np.float32(value)!s}f"
 
 
@@ -45,9 +49,17 @@ def comment(text: str) -> str:
 class CPrinter:
     def __init__(self, prefix: str, instruction_set: InstructionSet) -> None:
         self._prefix, self._scalar = prefix, instruction_set.lanes == 1
-        self._scalar_operands, self._soft_float = instruction_set.scalar_operands, instruction_set.soft_float
-        self.primitives: set[str] = set()
-        """Those that the printed code calls."""
+        self._isa, self._operators = instruction_set, c_operators(instruction_set)
+        self._used: set[str] = set()
+
+    def primitives(self, *, external_weights: bool) -> str:
+        """Define the types and primitives that the functions printed so far need."""
+        return c_primitives(self._isa, self._prefix, self._used, self._head, external_weights=external_weights)
+
+    def _head(self, primitive: str) -> str:
+        parameters, result = signature(getattr(language, primitive))
+        declared = ", ".join(self._type(kind, "$") + name for name, kind in parameters.items() if kind)
+        return f"$INLINED {self._type(TYPES[result], '$')}${primitive}({declared or 'void'})"
 
     def rule(self, function: ir.Function) -> str:
         parameters = [self._declaration(parameter) for parameter in function.parameters]
@@ -59,11 +71,14 @@ class CPrinter:
             ending = [f"{out} = {self._expression(result)};" for out, result in outs.items()]
         kind = f"{self._prefix.upper()}_{'INLINED' if function.inlined else 'APART' if function.apart else 'FUNCTION'}"
         head = f"{kind} {self._type(function.type)}{self._prefix}_{function.name}"
-        lines = [f"{head}({', '.join(parameters)})", "{", *_indented([*self._block(function.body), *ending]), "}"]
-        return "\n".join(([comment(function.comment)] if function.comment else []) + _wrapped(lines))
+        body = _wrapped(_indented([*self._block(function.body), *ending]))
+        if function.origin:
+            body = c_rule_body(self._isa, self._prefix, function.origin, body)
+        lines = [*_wrapped([f"{head}({', '.join(parameters)})"]), "{", *body, "}"]
+        return "\n".join(([comment(function.comment)] if function.comment else []) + lines)
 
     def entry(self, function: ir.Function) -> str:
-        """An entry point, which takes the workspace after its own parameters."""
+        """Print an entry point, which takes the workspace after its own parameters."""
         prefix, read = self._prefix, set(function.expressions())
         parameters = [*map(self._declaration, function.parameters), f"{prefix}_workspace *work"]
         offsets = [f"{buffer.name} = {offset}" for buffer, offset in function.offsets.items()]
@@ -82,9 +97,10 @@ class CPrinter:
         head = f"{prefix.upper()}_FUNCTION int {prefix}_run_{function.name}({', '.join(parameters)})"
         return "\n".join(_wrapped([head, "{", *_indented(lines), "}"]))
 
-    def _type(self, kind: Type) -> str:
+    def _type(self, kind: Type, prefix: str | None = None) -> str:
         if kind in ir.VECTORS and not (self._scalar and kind in _TYPES):
-            return f"{self._prefix}_{kind.name.lower()} "
+            self._used.add(kind.name.lower())
+            return f"{prefix or f'{self._prefix}_'}{kind.name.lower()} "
         return _TYPES[kind]
 
     def _declaration(self, variable: ir.Variable) -> str:
@@ -101,7 +117,7 @@ class CPrinter:
             case ir.Declare(variable, value):
                 return [f"{self._declaration(variable)}{f' = {spell(value)}' if value else ''};"]
             case ir.Assign(variable, ir.Apply(kind, "+" | "*" | "|" as operator, (left, right))) if (
-                left is variable and kind not in ir.POINTERS and not self._calls_soft_float(operator, left)
+                left is variable and kind not in ir.POINTERS and not self._called_for(operator, left)
             ):
                 return [f"{variable.name} {operator}= {spell(right)};"]
             case ir.Assign(variable, value):
@@ -131,7 +147,7 @@ class CPrinter:
     def _spelling(self, expression: ir.Expression) -> tuple[str, _Form]:
         match expression:
             case ir.Literal(Type.FLOAT, value) if not math.isfinite(value):
-                name = "NAN" if math.isnan(value) else "INFINITY"  # those of math.h do not survive -ffast-math
+                name = "NAN" if math.isnan(value) else "INFINITY"  # The macros of math.h do not survive -ffast-math.
                 return f"{'-' * (value < 0)}{self._prefix.upper()}_{name}", _Form.PREFIXED
             case ir.Literal(Type.FLOAT, value):
                 return float_literal(value), _Form.PREFIXED
@@ -147,9 +163,12 @@ class CPrinter:
                 return name, _Form.WHOLE
             case ir.Constant(_, name):
                 return f"{self._prefix}_{name}", _Form.WHOLE
+            case ir.Buffer(kind, name) if kind is not Type.OUT:
+                return f"({_TYPES[kind]})(void *)&w[{name}]", _Form.PREFIXED
             case ir.Buffer() | ir.Apply(_, "+") if expression.type in ir.POINTERS:
                 return f"&{self._element(expression)}", _Form.PREFIXED
             case ir.Call(_, function, arguments, results):
+                self._used.add(function.name)  # A table may have its own version of a rule.
                 passed = [*map(self._expression, arguments), *(f"&{result.name}" for result in results)]
                 return f"{self._prefix}_{function.name}({', '.join(passed)})", _Form.WHOLE
             case ir.Apply(_, operation, arguments):
@@ -157,11 +176,11 @@ class CPrinter:
         raise NotImplementedError(expression)
 
     def _element(self, pointer: ir.Expression, *offsets: ir.Expression) -> str:
-        """An array and one index, so that no arithmetic is done on pointers."""
+        """Print an array and one index, so that no arithmetic is done on pointers."""
         match pointer:
             case ir.Apply(_, "+", (base, offset)):
                 return self._element(base, offset, *offsets)
-            case ir.Buffer(_, name):
+            case ir.Buffer(Type.OUT, name):
                 return self._element(ir.Variable(Type.OUT, "w"), ir.Variable(Type.INT, name), *offsets)
         index = reduce(lambda left, right: ir.Apply(Type.INT, "+", (left, right)), offsets)
         return f"{self._expression(pointer, _Form.WHOLE)}[{self._expression(index)}]"
@@ -181,13 +200,12 @@ class CPrinter:
                 return f"{self._element(pointer, index)} = {spell(value)}", _Form.LOOSE
             case "given", (pointer,):
                 return f"{operand(pointer)} != NULL", _Form.LOOSE
-            case "fma", (a, ir.Apply(_, "splat", (ir.Variable() as b,)), c) if self._scalar_operands:
+            case "fma", (a, ir.Apply(_, "splat", (ir.Variable() as b,)), c) if self._isa.scalar_operands:
                 return self._primitive("fma_scalar", [spell(a), spell(b), spell(c)]), _Form.WHOLE
-            case "<" | ">", (a, b) if a.type is Type.LANES and not self._scalar:
-                larger, smaller = (a, b) if operation == ">" else (b, a)
-                return self._primitive("greater", [spell(larger), spell(smaller)]), _Form.WHOLE
-            case _, (a, b) if self._calls_soft_float(operation, a):
-                return self._primitive(_SOFT_FLOAT[operation], [spell(a), spell(b)]), _Form.WHOLE
+            case "<", (a, b) if self._called_for(">", a):
+                return self._operation(">", (b, a))
+            case _, (a, b) if called := self._called_for(operation, a):
+                return self._primitive(called, [spell(a), spell(b)]), _Form.WHOLE
             case "?", (condition, a, b):
                 return f"({self._test(condition)}) ? {operand(a)} : {operand(b)}", _Form.LOOSE
             case _, (only,) if operation in _PREFIXES:
@@ -197,11 +215,11 @@ class CPrinter:
                 return f"{(spell if chained else operand)(left)} {operation} {operand(right)}", _Form.LOOSE
         return self._primitive(operation, [spell(argument) for argument in arguments]), _Form.WHOLE
 
-    def _calls_soft_float(self, operation: str, operand: ir.Expression) -> bool:
-        return self._soft_float and operation in _SOFT_FLOAT and operand.type in (Type.FLOAT, Type.LANES)
+    def _called_for(self, operator: str, operand: ir.Expression) -> str | None:
+        return self._operators.get(f"{operand.type.name.lower()} {operator}")
 
     def _primitive(self, name: str, arguments: list[str]) -> str:
-        self.primitives.add(name)
+        self._used.add(name)
         return f"{self._prefix}_{name}({', '.join(arguments)})"
 
 

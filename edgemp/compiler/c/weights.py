@@ -1,5 +1,6 @@
 """A header's constants: as C arrays, or as one checked block that firmware is given at run time."""
 
+import math
 import struct
 import zlib
 from collections.abc import Iterable
@@ -8,24 +9,25 @@ from functools import cached_property
 
 import numpy as np
 
-_C_TYPES = {"float32": "float", "float16": "uint16_t", "int8": "int8_t", "uint8": "uint8_t", "int16": "int16_t"}
+_C_TYPES = {"float32": "float", "float16": "uint16_t"}
 _HEADING = struct.Struct("<IQ")
-"""The CRC-32 of all that follows it, and the hash of the layout."""
+"""A block begins with the CRC-32 of all that follows it, and then the hash of its layout."""
 
 
 @dataclass(frozen=True)
 class CArray:
-    """A named array. Equal tables are stored once."""
+    """This is a named array. Equal tables are stored once."""
 
     name: str
     type: str
-    """In C, which holds a float16 as its bits."""
+    """This is the elements' type in C, which holds a float16 as its bits."""
     content: bytes = field(repr=False)
-    """Little-endian."""
+    """The elements are in little-endian byte order."""
 
     @classmethod
     def of(cls, name: str, values: np.ndarray) -> "CArray":
-        return cls(name, _C_TYPES[values.dtype.name], values.astype(values.dtype.newbyteorder("<")).tobytes())
+        kind = _C_TYPES.get(values.dtype.name, f"{values.dtype.name}_t")
+        return cls(name, kind, values.astype(values.dtype.newbyteorder("<")).tobytes())
 
     @property
     def values(self) -> np.ndarray:
@@ -45,14 +47,14 @@ class CArray:
 
 
 class Block:
-    """The contents of a .weights file. Where each table starts follows from the sizes alone."""
+    """This is the contents of a .weights file. Where each table starts follows from the sizes alone."""
 
     def __init__(self, tables: Iterable[CArray], alignment: int) -> None:
         self.starts: dict[CArray, int] = {}
         self.size = _HEADING.size
         for table in tables:
-            self.starts[table] = -(-self.size // alignment) * alignment
-            self.size = self.starts[table] + -(-len(table.content) // 4) * 4
+            self.starts[table] = math.ceil(self.size / alignment) * alignment
+            self.size = self.starts[table] + math.ceil(len(table.content) / 4) * 4
 
     def packed(self, layout: int) -> bytes:
         block = bytearray(self.size)

@@ -14,17 +14,18 @@ _OTHER_OPERATIONS = {
     "write": ((Type.OUT, Type.INT, Type.FLOAT), Type.VOID),
     "given": ((Type.IN,), Type.BOOL),
 }
-_REACH = dict.fromkeys(("load", "load_halves", "load_bytes", "store"), 1) | {
-    "load_shorts": 2,
-    "load_squares": 2,
-    "load_quads": 4,
+_REACH = {
+    **dict.fromkeys(("read", "write", "int16_operand", "int8_operand", "store_totals"), 0),
+    **dict.fromkeys(("read_int8", "read_int16", "read_int32", "write_int32"), 0),
+    **dict.fromkeys(("load", "load_halves", "load_int8", "load_int32", "store", "store_int16", "store_int8"), 1),
+    **dict.fromkeys(("int16_weights", "squared_weights"), 2),
+    "int8_weights": 4,
 }
-_REACH |= dict.fromkeys(("read", "write", "load_operand"), 0)
-"""How many vectors each access touches. 0 is one number."""
+"""Each access touches at least this many vectors. 0 stands for one number."""
 
 
 class IllFormedError(Exception):
-    """A mistake in a rule or in a plan, never in what a user gave."""
+    """This is raised for a mistake in a rule or in a plan, never for one in what a user gave."""
 
 
 def check(entry: ir.Function, lanes: int) -> None:
@@ -110,7 +111,7 @@ def _assigned(statements: list[ir.Statement]) -> set[ir.Variable]:
 
 
 class _Span(NamedTuple):
-    """The values that a whole number can take, or the offsets into `memory` that a pointer can."""
+    """A span holds the values that a whole number can take, or the offsets into `memory` that a pointer can."""
 
     low: int
     high: int
@@ -118,7 +119,7 @@ class _Span(NamedTuple):
 
 
 class _Bounds:
-    """Follows one call with a span for each value. What depends on the data has none, and is not checked."""
+    """It follows one call with a span for each value. What depends on the data has none, and is not checked."""
 
     def __init__(self, function: ir.Function, lanes: int, spans: dict[ir.Variable, _Span | None]) -> None:
         self._name, self._lanes, self._spans = function.name, lanes, spans
@@ -149,10 +150,10 @@ class _Bounds:
                 return
             last = (stop.high - 1 - start.low) // loop.step
             self._spans[loop.counter] = _Span(start.low, start.low + last * loop.step)
-            for statement in loop.body:  # a pointer that advances with the counter
+            for statement in loop.body:  # A pointer may advance with the counter.
                 match statement:
-                    case ir.Assign(pointer, ir.Apply(_, "+", (same, ir.Literal(_, step)))) if same is pointer:
-                        if first := before[pointer]:
+                    case ir.Assign(pointer, ir.Apply(_, "+", (same, ir.Literal(_, step)))):
+                        if same is pointer and (first := before[pointer]):
                             self._spans[pointer] = first._replace(high=first.high + last * int(step))
         self.block(loop.body)
         self._spans |= dict.fromkeys(changed)

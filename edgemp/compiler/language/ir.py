@@ -4,6 +4,9 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from typing import NamedTuple
+
+import numpy as np
 
 from edgemp.support.arrays import Table
 
@@ -20,19 +23,32 @@ class Type(Enum):
     IN = auto()
     OUT = auto()
     HALVES = auto()
-    BYTES = auto()
+    INT8_IN = auto()
+    INT8_OUT = auto()
+    INT16_IN = auto()
+    INT16_OUT = auto()
+    INT32_IN = auto()
+    INT32_OUT = auto()
     VOID = auto()
 
 
-TABLES = {"float32": Type.IN, "float16": Type.HALVES, "int8": Type.BYTES}
-"""The pointer to each type of constant."""
-SMALL = (Type.HALVES, Type.BYTES)
-POINTERS = (Type.IN, Type.OUT, *SMALL)
+READERS = {
+    "float32": Type.IN,
+    "float16": Type.HALVES,
+    "int8": Type.INT8_IN,
+    "int16": Type.INT16_IN,
+    "int32": Type.INT32_IN,
+}
+WRITERS = {"float32": Type.OUT, "int8": Type.INT8_OUT, "int16": Type.INT16_OUT, "int32": Type.INT32_OUT}
+POINTERS = {kind: element for table in (READERS, WRITERS) for element, kind in table.items()}
+"""Each type of pointer has the NumPy name of the numbers that it points to."""
+WIDENED = {Type.HALVES: Type.IN, Type.INT8_IN: Type.IN, Type.INT16_IN: Type.INT32_IN}
+"""Constants of each small type may stand for the wider one, since they are widened as they are read."""
 VECTORS = (Type.MASK, Type.BITS, Type.LANES, Type.PACKED, Type.TOTALS)
 
 
 def serves_as(kind: Type, wanted: Type) -> bool:
-    return kind is wanted or (kind, wanted) == (Type.OUT, Type.IN)
+    return kind is wanted or (kind in POINTERS and READERS[POINTERS[kind]] is wanted)
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,32 +69,41 @@ class Variable(Expression):
 
 @dataclass(frozen=True, eq=False)
 class Memory(Expression):
-    """A pointer to the start of `size` numbers."""
+    """This is a pointer to the start of `size` numbers."""
 
     name: str
     size: int
     role: str
-    """The name without its layer's."""
+    """This is the name without its layer's."""
+
+    @property
+    def element(self) -> str:
+        return POINTERS[self.type]
 
 
 class Buffer(Memory):
-    """In the workspace."""
+    """It lies in the workspace."""
+
+    @property
+    def floats(self) -> int:
+        """It takes the room of this many floats."""
+        return -(-self.size * np.dtype(self.element).itemsize // 4)
 
 
 @dataclass(frozen=True, eq=False)
 class Constant(Memory):
-    """In the weights."""
+    """It lies in the weights."""
 
     values: Table
 
 
 class Parameter(Memory, Variable):
-    """One of the caller's arrays."""
+    """This is one of the caller's arrays."""
 
 
 @dataclass(frozen=True, eq=False)
 class Apply(Expression):
-    """An operator, spelled as in C, or a primitive of `rules.language`."""
+    """It applies an operator, spelled as in C, or a primitive of `rules.language`."""
 
     operation: str
     arguments: tuple[Expression, ...]
@@ -129,6 +154,13 @@ class If:
 Statement = Declare | Assign | Do | For | If
 
 
+class Origin(NamedTuple):
+    """This names the rule that a function comes from, with its known arguments and variables for the rest."""
+
+    rule: str
+    arguments: dict[str, object]
+
+
 @dataclass(frozen=True, eq=False)
 class Function:
     name: str
@@ -137,10 +169,11 @@ class Function:
     body: list[Statement]
     results: list[Expression]
     offsets: dict[Buffer, int] = field(default_factory=dict)
-    """Where an entry point's buffers start in the workspace."""
+    """An entry point's buffers start at these offsets in the workspace."""
     inlined: bool = False
-    """Whether a compiler must inline it, so that results which nobody reads cost nothing."""
+    """If this is true, a compiler must inline it, so that results which nobody reads cost nothing."""
     apart: bool = False
+    origin: Origin | None = None
 
     @property
     def type(self) -> Type:
@@ -152,7 +185,7 @@ class Function:
 
 
 class Names:
-    """Numbers a name from its second use on."""
+    """It makes names unique, by numbering each from its second use on."""
 
     def __init__(self) -> None:
         self._uses: Counter[str] = Counter()
@@ -163,7 +196,7 @@ class Names:
 
 
 def walk(part: Statement | Expression | None) -> Iterator[Expression]:
-    """Every expression that is evaluated inside `part`."""
+    """Yield every expression that is evaluated inside `part`."""
     pending = [part]
     while pending:
         part = pending.pop()
@@ -183,7 +216,7 @@ def walk(part: Statement | Expression | None) -> Iterator[Expression]:
 
 
 def with_callees(entries: list[Function]) -> list[Function]:
-    """The entry points and all that they call, callees first."""
+    """List the entry points and all that they call, callees first."""
     ordered: dict[Function, None] = {}
 
     def visit(function: Function) -> None:

@@ -9,12 +9,12 @@ COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
 ZERO = Literal(Type.INT, 0)
 OPERATORS = {
     Type.BOOL: ("&&", "||", "not"),
-    Type.INT: ("+", "-", "*", "%", "&", "|", "negate", "float", *COMPARISONS),
+    Type.INT: ("+", "-", "*", "%", "&", "|", "^", "<<", ">>", "negate", "float", *COMPARISONS),
     Type.FLOAT: ("+", "-", "*", "/", "negate", "int", *COMPARISONS),
     Type.LANES: ("+", "-", "*", "negate", "<", ">"),
     Type.BITS: ("+", "*", "&", "|", "^", "<<", ">>"),
 }
-"""For each type, those that mean the same in Python, C and LLVM."""
+"""These operators mean the same in Python, C and LLVM."""
 
 _WIDEST_FIRST = (Type.LANES, Type.BITS, Type.FLOAT, Type.INT, Type.BOOL)
 _RESULTS = {"float": Type.FLOAT, "int": Type.INT}
@@ -51,12 +51,13 @@ def expression(value: object) -> Expression:
 
 
 def binary(operator: str, left: object, right: object) -> Expression:
-    if operator in ("<<", ">>") and not (isinstance(right, int) and 0 <= right < 32):
+    is_variable_shift = type_of(left) is Type.INT and isinstance(right, Expression)
+    if operator in ("<<", ">>") and not (is_variable_shift or (isinstance(right, int) and 0 <= right < 32)):
         raise TypeError("a shift must be a constant from 0 to 31")
     if operator == "+" and type_of(left) in POINTERS:
         return offset(expression(left), right)
     a, b = _alike(left, right)
-    if a.type is Type.INT and operator in ("+", "*"):  # keeps printed indices tidy
+    if a.type is Type.INT and operator in ("+", "*"):  # This keeps printed indices tidy.
         neutral = 0 if operator == "+" else 1
         for this, other in ((a, b), (b, a)):
             if isinstance(this, Literal) and this.value in (0, neutral):

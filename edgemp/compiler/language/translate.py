@@ -6,7 +6,6 @@ A value here is an `ir.Expression`, a list of values, or any other Python object
 import ast
 import builtins
 import inspect
-import operator
 from collections import ChainMap, Counter
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -16,6 +15,7 @@ from typing import Annotated, Any, NamedTuple, get_args, get_origin
 from edgemp.compiler.language import ir, operators
 from edgemp.compiler.language.ir import Expression, Type
 from edgemp.compiler.language.operators import convert
+from edgemp.compiler.language.python_operators import is_unknown, operate
 from edgemp.rules import language
 
 Rule = Callable[..., object]
@@ -27,7 +27,12 @@ TYPES: dict[object, Type] = {
     language.Packed: Type.PACKED,
     language.Totals: Type.TOTALS,
     language.Halves: Type.HALVES,
-    language.Bytes: Type.BYTES,
+    language.Int8In: Type.INT8_IN,
+    language.Int8Out: Type.INT8_OUT,
+    language.Int16In: Type.INT16_IN,
+    language.Int16Out: Type.INT16_OUT,
+    language.Int32In: Type.INT32_IN,
+    language.Int32Out: Type.INT32_OUT,
     language.In: Type.IN,
     language.Out: Type.OUT,
     float: Type.FLOAT,
@@ -36,34 +41,13 @@ TYPES: dict[object, Type] = {
     None: Type.VOID,
 }
 
-_WIDENING_LOADS: dict[Type, Rule] = {Type.HALVES: language.load_halves, Type.BYTES: language.load_bytes}
-
-_OPERATORS: dict[type[ast.AST], tuple[str, Callable[[Any, Any], Any]]] = {
-    ast.Add: ("+", operator.add),
-    ast.Sub: ("-", operator.sub),
-    ast.Mult: ("*", operator.mul),
-    ast.Div: ("/", operator.truediv),
-    ast.Mod: ("%", operator.mod),
-    ast.BitAnd: ("&", operator.and_),
-    ast.BitOr: ("|", operator.or_),
-    ast.BitXor: ("^", operator.xor),
-    ast.LShift: ("<<", operator.lshift),
-    ast.RShift: (">>", operator.rshift),
-    ast.Lt: ("<", operator.lt),
-    ast.LtE: ("<=", operator.le),
-    ast.Gt: (">", operator.gt),
-    ast.GtE: (">=", operator.ge),
-    ast.Eq: ("==", operator.eq),
-    ast.NotEq: ("!=", operator.ne),
-    ast.And: ("&&", lambda a, b: a and b),
-    ast.Or: ("||", lambda a, b: a or b),
+_LOADS: dict[str, Rule] = {
+    "float32": language.load,
+    "float16": language.load_halves,
+    "int8": language.load_int8,
+    "int32": language.load_int32,
 }
-_COMPILE_TIME_OPERATORS: dict[type[ast.AST], Callable[[Any, Any], Any]] = {
-    ast.Pow: operator.pow,
-    ast.FloorDiv: operator.floordiv,
-    ast.Is: operator.is_,
-    ast.IsNot: operator.is_not,
-}
+_READS: dict[str, Rule] = {"int8": language.read_int8, "int16": language.read_int16, "int32": language.read_int32}
 
 
 class RuleError(SyntaxError):
@@ -77,7 +61,7 @@ class Signature(NamedTuple):
 
 
 class Translator:
-    """Holds one program's specialised rules."""
+    """It holds one program's specialised rules."""
 
     def __init__(self, lanes: int) -> None:
         self.lanes = lanes
@@ -86,13 +70,13 @@ class Translator:
 
     def call(self, rule: Rule, *arguments: object, inlined: bool = False) -> Expression:
         if rule is language.load:
-            rule = _WIDENING_LOADS.get(operators.type_of(arguments[0]), rule)
+            rule = _LOADS[ir.POINTERS[operators.type_of(arguments[0])]]
         (parameters, result), is_primitive = signature(rule), rule.__module__ == language.__name__
         known, passed = {}, {}
         for (name, kind), value in zip(parameters.items(), arguments, strict=True):
             if kind is None or value is None:
                 known[name] = value
-            elif kind is Type.IN and operators.type_of(value) in ir.SMALL and not is_primitive:
+            elif ir.WIDENED.get(operators.type_of(value)) is kind and not is_primitive:
                 passed[name] = operators.expression(value)
             else:
                 passed[name] = convert(value, kind)
@@ -100,7 +84,7 @@ class Translator:
             raise TypeError(f"{rule.__name__} needs its Const arguments at compile time")
         if is_primitive:
             return ir.Apply(TYPES[result], rule.__name__, tuple(passed.values()))
-        kinds = {name: each.type if each.type in ir.SMALL else parameters[name] for name, each in passed.items()}
+        kinds = {name: each.type if each.type in ir.WIDENED else parameters[name] for name, each in passed.items()}
         key = (rule, inlined, *known.items(), *kinds.values())
         if key not in self._functions:
             variables = {name: ir.Variable(kind, name) for name, kind in kinds.items() if kind}
@@ -118,9 +102,9 @@ class Translator:
         read = set(function.expressions())
         used = [variable for variable in variables.values() if variable in read]
         inlined |= len(body.results) > 1
-        return replace(function, parameters=used, inlined=inlined, apart=rule in language.APART), [
-            variable.name for variable in used
-        ]
+        origin = ir.Origin(rule.__name__, known | variables)
+        function = replace(function, parameters=used, inlined=inlined, apart=rule in language.APART, origin=origin)
+        return function, [variable.name for variable in used]
 
 
 @cache
@@ -148,7 +132,7 @@ def signature(rule: Rule) -> Signature:
 
 
 class _Body:
-    """The translation of one specialisation."""
+    """It translates one specialisation of a rule."""
 
     def __init__(self, translator: Translator, rule: Rule, arguments: dict[str, object]) -> None:
         self._translator = translator
@@ -176,7 +160,7 @@ class _Body:
     def _statement(self, node: ast.stmt) -> None:
         match node:
             case ast.Expr(ast.Constant()):
-                pass  # the docstring
+                pass  # This is the docstring.
             case ast.Expr(ast.Call() as value):
                 if effect := self._value(value):
                     self._statements.append(ir.Do(convert(effect, Type.VOID)))
@@ -185,7 +169,7 @@ class _Body:
             case ast.Assign([target], value) | ast.AnnAssign(target, _, ast.expr() as value):
                 self._assign(target, self._value(value))
             case ast.AugAssign(target, op, value):
-                self._assign(target, _operate(op, self._value(target), self._value(value)))
+                self._assign(target, operate(op, self._value(target), self._value(value)))
             case ast.If(test, body, otherwise):
                 self._branch(self._value(test), body, otherwise)
             case ast.For(target, iterable, body, []):
@@ -212,10 +196,15 @@ class _Body:
             fixed = isinstance(value, int) and _assignments(self._rule)[target.id] == 1
             self._scope[target.id] = value if fixed else self._declare(target.id, value)
         elif isinstance(target, ast.Subscript) and isinstance(pointer := self._value(target.value), Expression):
-            arguments = convert(pointer, Type.OUT), convert(self._value(target.slice), Type.INT)
-            self._statements.append(ir.Do(ir.Apply(Type.VOID, "write", (*arguments, convert(value, Type.FLOAT)))))
+            self._statements.append(ir.Do(self._write(pointer, self._value(target.slice), value)))
         else:
             self._overwrite(self._value(target), value)
+
+    def _write(self, pointer: Expression, index: Any, value: Any) -> Expression:
+        if pointer.type is Type.INT32_OUT:
+            return self._translator.call(language.write_int32, pointer, index, value)
+        arguments = convert(pointer, Type.OUT), convert(index, Type.INT), convert(value, Type.FLOAT)
+        return ir.Apply(Type.VOID, "write", arguments)
 
     def _declare(self, name: str, value: Any) -> Any:
         if isinstance(value, list):
@@ -290,6 +279,8 @@ class _Body:
                 return slice(self._value(start), self._value(stop))
             case ast.Subscript(owner, index):
                 values, at = self._value(owner), self._value(index)
+                if isinstance(values, Expression) and (read := _READS.get(ir.POINTERS.get(values.type, ""))):
+                    return self._translator.call(read, values, at)
                 if isinstance(values, Expression):
                     return ir.Apply(Type.FLOAT, "read", (convert(values, Type.IN), convert(at, Type.INT)))
                 return values[at]
@@ -300,12 +291,12 @@ class _Body:
                 truth = self._value(operand)
                 return operators.unary("not", truth) if isinstance(truth, Expression) else not truth
             case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]):
-                return _operate(op, self._value(left), self._value(right))
+                return operate(op, self._value(left), self._value(right))
             case ast.BoolOp(connective, [first, *others]):
                 truth = self._value(first)
                 for other in others:
                     if isinstance(truth, Expression):
-                        truth = _operate(connective, truth, self._perhaps(other))
+                        truth = operate(connective, truth, self._perhaps(other))
                     elif bool(truth) is isinstance(connective, ast.And):
                         truth = self._value(other)
                 return truth
@@ -320,7 +311,7 @@ class _Body:
         raise self._refusal(node)
 
     def _perhaps(self, node: ast.expr) -> Any:
-        """A value that the running code may skip, so no statement may come ahead of it."""
+        """Translate a value that the running code may skip, so that no statement may come ahead of it."""
         count, value = len(self._statements), self._value(node)
         if len(self._statements) > count:
             raise ValueError("an inlined rule is called on a condition")
@@ -346,25 +337,10 @@ class _Body:
             return self._translator.call(function, *arguments)
         if function in (int, float) and isinstance(arguments[0], Expression):
             return operators.unary(function.__name__, *arguments)
-        if any(map(_is_unknown, arguments)):
+        if any(map(is_unknown, arguments)):
             raise TypeError(f"{function.__name__} is neither a rule nor a primitive")
         return function(*arguments)
 
     def _refusal(self, node: ast.AST, cause: Exception | None = None) -> RuleError:
         line, why = ast.unparse(node).partition("\n")[0], f" ({cause})" if cause else ""
         return RuleError(f"The rule {self._rule.__name__} leaves the rule language at: {line}{why}")
-
-
-def _is_unknown(value: object) -> bool:
-    return isinstance(value, Expression) or (isinstance(value, list) and any(map(_is_unknown, value)))
-
-
-def _operate(op: ast.AST, left: Any, right: Any) -> Any:
-    if isinstance(op, ast.Is | ast.IsNot) and left is not None and right is not None:
-        raise TypeError("`is` compares only with None")
-    if type(op) in _COMPILE_TIME_OPERATORS:
-        return _COMPILE_TIME_OPERATORS[type(op)](left, right)
-    spelling, evaluate = _OPERATORS[type(op)]
-    if _is_unknown(left) or _is_unknown(right):
-        return operators.binary(spelling, left, right)
-    return evaluate(left, right)

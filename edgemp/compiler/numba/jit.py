@@ -8,7 +8,7 @@ import inspect
 import os
 import pickle
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -45,30 +45,46 @@ except (ImportError, AttributeError) as error:
 # Numba's runtime would allocate a reference count for each array in each call.
 _NO_RUNTIME = {"_nrt": False}
 jitable = register_jitable(**_NO_RUNTIME)
-"""Marks a function that templates may call."""
+"""This decorator marks a function that templates may call."""
 
 _DIGEST_BYTES = 32
 
 
 @dataclass(frozen=True)
 class Native:
-    """An entry point. In a Numba function it is called with a tuple of arrays, where None stands for NULL."""
+    """This is an entry point. A Numba function calls it with a tuple of arrays, where None stands for NULL."""
 
     symbol: str
     llvm_text: str | None = field(default=None, repr=False)
-    """None if a function that is already loaded holds the code."""
+    """This is None if a function that is already loaded holds the code."""
 
     @classmethod
     def of(cls, llvm_text: str) -> "Native":
         symbol = f"edgemp_{hashlib.sha256(llvm_text.encode()).hexdigest()[:32]}"
         return cls(symbol, llvm_text.replace(SYMBOL, symbol))
 
+    @property
+    def loaded(self) -> "Native":
+        """Return the same entry point, for use once another Numba function has brought its code into this process."""
+        return Native(self.symbol)
 
-def jit(template: Callable[..., Any], signature: Any, constants: dict[str, object], *, nogil: bool = False) -> Any:
-    """Compile `template` for one signature, with `constants` among its globals. It will never compile again."""
+
+def jit(
+    template: Callable[..., Any],
+    signature: Any,
+    constants: Mapping[str, object],
+    *,
+    nogil: bool = False,
+    source: str | None = None,
+) -> Any:
+    """Compile `template` for one signature, with `constants` among its globals. It will never compile again.
+
+    A template that was not read from a file comes with its `source`, which the cache is keyed by.
+    """
     if numba.config.DISABLE_JIT:
         raise EdgempError("NUMBA_DISABLE_JIT is set, but a predictor is machine code with no Python form. Unset it.")
-    identity = _sources(template), str(signature), sorted(constants.items()), nogil, numba.__version__
+    sources = source or inspect.getsource(template), _sources_of_callees(template)
+    identity = sources, str(signature), sorted(constants.items()), nogil, numba.__version__
     key = hashlib.sha256(repr(identity).encode()).hexdigest()
     bound = {name: _intrinsic(value) if isinstance(value, Native) else value for name, value in constants.items()}
     function = FunctionType(template.__code__, template.__globals__ | bound)
@@ -86,15 +102,15 @@ def cache_folder() -> Path:
     return Path(os.environ.get("EDGEMP_CACHE_DIR") or Path(home, "edgemp"))
 
 
-def _sources(template: Callable[..., Any]) -> list[str]:
-    """The template's, and the modules' whose functions it calls, because Numba compiles those into it."""
+def _sources_of_callees(template: Callable[..., Any]) -> list[str]:
+    """Numba compiles the functions that a template calls into it, so a change in their modules must miss the cache."""
     called = filter(inspect.isfunction, inspect.getclosurevars(template).globals.values())
     modules = sorted({function.__module__ for function in called})
-    return [inspect.getsource(template), *(inspect.getsource(sys.modules[name]) for name in modules)]
+    return [inspect.getsource(sys.modules[name]) for name in modules]
 
 
 class _Cache(NullCache):  # type: ignore[misc]
-    """One checksummed file per function. Numba's own cache trusts its files, and keys them by a module's path."""
+    """This keeps one checksummed file per function. Numba's own cache trusts its files, and keys them by a path."""
 
     def __init__(self, key: str) -> None:
         self._key = key
@@ -126,15 +142,37 @@ def _intrinsic(native: Native) -> Any:
             module = llvm.parse_assembly(native.llvm_text)
             module.triple, module.data_layout = builder.module.triple, builder.module.data_layout
             context.active_code_library.add_llvm_module(module)
-        values = cgutils.unpack_tuple(builder, arguments[0])
-        pointers = [data_pointer(context, builder, *each) for each in zip(signature.args[0], values, strict=True)]
-        kind = llvm_ir.FunctionType(llvm_ir.IntType(32), [pointer.type for pointer in pointers])
+        kind, pointers = _as_arguments(context, builder, signature.args[0], arguments[0])
         return builder.call(cgutils.get_or_insert_function(builder.module, kind, native.symbol), pointers)
 
     def call(_: Any, arrays: Any) -> Any:
         return types.int32(arrays), generate
 
     return intrinsic(call)
+
+
+def address_of(native: Native, holder: Any) -> int:
+    """Find an entry point in memory, for `call_address`. `holder` is a Numba function that was compiled with it."""
+    (compiled,) = holder.overloads.values()
+    return int(compiled.library.get_pointer_to_function(native.symbol))
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def call_address(_: Any, address: Any, arrays: Any) -> Any:
+    """Call an entry point that is not known until run time, so that one compiled loop serves every model."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kind, pointers = _as_arguments(context, builder, arrays, arguments[1])
+        return builder.call(builder.inttoptr(arguments[0], kind.as_pointer()), pointers)
+
+    return types.int32(types.intp, arrays), generate
+
+
+def _as_arguments(context: Any, builder: Any, kinds: Any, arrays: Any) -> tuple[Any, list[Any]]:
+    """Return the type of an entry point that takes this tuple of arrays, and the pointers to their data."""
+    values = cgutils.unpack_tuple(builder, arrays)
+    pointers = [data_pointer(context, builder, kind, value) for kind, value in zip(kinds, values, strict=True)]
+    return llvm_ir.FunctionType(llvm_ir.IntType(32), [pointer.type for pointer in pointers]), pointers
 
 
 def data_pointer(context: Any, builder: Any, kind: Any, value: Any) -> Any:

@@ -1,123 +1,86 @@
-"""A bundle's Numba functions: the planned entry points, behind checks that keep them inside their arrays."""
+"""A bundle's Numba functions. Those that many callers never need are planned and compiled on first use."""
 
-import zlib
 from functools import cached_property
-from itertools import accumulate
 from typing import Any
 
-import numpy as np
-from numba import types
-
 from edgemp.bundle import Bundle
-from edgemp.compiler.instruction_sets import CACHE_LINE, InstructionSet
-from edgemp.compiler.language import ir
-from edgemp.compiler.numba.jit import Native, jit
-from edgemp.compiler.numba.printer import module_text
-from edgemp.compiler.numba.teamwork import SHARED_BATCH, SharedBatch, arrive, claim, leave
-from edgemp.compiler.plan import memory
+from edgemp.compiler import signatures
+from edgemp.compiler.instruction_sets import InstructionSet
+from edgemp.compiler.numba import shared_batch, wrappers
+from edgemp.compiler.numba.jit import jit
+from edgemp.compiler.numba.program import Entry, Program
+from edgemp.compiler.numba.shared_batch import SharedBatch, arrive, claim, leave
+from edgemp.compiler.numba.wrappers import floats
 from edgemp.compiler.plan.entries import Planner
-from edgemp.errors import EdgempError
 from edgemp.methods import Method
 from edgemp.support.arrays import Float32
 
-_CLAIMED_MULTIPLY_ADDS = 100_000  # enough work that threads seldom contend for the counter
+_CLAIMED_MULTIPLY_ADDS = 100_000
+"""A thread claims this much work at a time, so that threads seldom contend for the counter."""
 
 
 class Kernels:
-    def __init__(self, bundle: Bundle, method: Method, instruction_set: InstructionSet) -> None:
-        planner = Planner(bundle, method, instruction_set)
-        entries = [planner.predict(), planner.linearize(takes_variance=True), *filter(None, [planner.predict_block()])]
-        self.weights, positions = packed(ir.constants(entries))
-        code = [Native.of(module_text(entry, instruction_set, positions)) for entry in entries]
-        predict, self._linearize, *block = code
-        # The first weight is a stamp, so that a function never runs on weights that were packed for another.
-        self.weights[0] = stamp = zlib.crc32(repr(code).encode()) % 2**24
-        self._sizes = {"D": bundle.inputs, "K": bundle.outputs, "STAMP": stamp, "WEIGHTS": len(self.weights)}
-        rows = instruction_set.batch_rows if block else 1
-        blocks = 1 + _CLAIMED_MULTIPLY_ADDS // (rows * bundle.network.multiply_adds + 1000)
-        self._sizes |= {"WORKSPACE": memory.workspace_size(entries), "ROWS": rows, "CLAIM": rows * blocks}
+    """`variance_*` give each output's variance, and `covariance_*` their covariance matrix.
 
-        self.predict = self._jit(_predict, (_in(1), _out(1), _out(1)), PREDICT=predict)
-        loaded = Native(predict.symbol)
-        parameters = SHARED_BATCH, _in(2), _out(2), _out(2), _STATUSES
-        self.predict_rows = self._jit(_predict_rows, parameters, PREDICT=loaded, BLOCK=block[0] if block else loaded)
+    The kernels named `*_call` take one row, and those named `*_rows` a batch; `wrappers` has their parameters.
+    """
 
-    @cached_property
-    def linearize_rows(self) -> Any:
-        inputs = SHARED_BATCH, _in(2), types.Optional(_in(2)), types.Optional(_in(3))
-        results = _out(2), _out(3), types.Optional(_out(3)), _STATUSES
-        return self._jit(_linearize_rows, inputs + results, LINEARIZE=self._linearize)
+    def __init__(self, bundle: Bundle, method: Method, instruction_set: InstructionSet, *, blocks: bool = True) -> None:
+        """`blocks` lets the rows of a batch share each load of a weight, which takes a second entry point."""
+        self._planner = Planner(bundle, method, instruction_set)
+        self.program = Program(instruction_set)
+        self.variance_signature, self._covariance_signature = signatures.numba_signatures(bundle)
+        self._variance_entry = self.program.add(self.variance_signature.plan(self._planner))
+        self.sizes = {"inputs": bundle.inputs, "outputs": bundle.outputs}
+        self.sizes["state"] = self._variance_entry.parameter_sizes.get("state", 0)
+        self.variance_call = wrappers.one_call(self._variance_entry, self.variance_signature.arguments, self.sizes)
+
+        block = self._planner.predict_block() if blocks and not bundle.network.has_state else None
+        self._block_entry = self.program.add(block) if block else None
+        self._block_rows = instruction_set.batch_rows
+        self._blocks_per_claim = 1 + _CLAIMED_MULTIPLY_ADDS // (self._block_rows * bundle.network.multiply_adds + 1000)
 
     @cached_property
-    def linearize(self) -> Any:
-        parameters = _in(1), types.Optional(_in(2)), _out(1), _out(2), types.Optional(_out(2))
-        return self._jit(_linearize, parameters, LINEARIZE=self._linearize)
+    def variance_rows(self) -> Any:
+        """Its `statuses` must come as zeros."""
+        if self._block_entry is None:
+            return wrappers.each_row(self._variance_entry, self.variance_signature.arguments, is_loaded=True)
+        constants = {
+            "PREDICT": self._variance_entry.code.loaded,
+            "PREDICT_BLOCK": self._block_entry.code,
+            "BLOCK_ROWS": self._block_rows,
+            "CLAIMED_ROWS": self._blocks_per_claim * self._block_rows,
+        }
+        memory = floats(1, readonly=True), floats(1), shared_batch.NUMBA_TYPE
+        arrays = floats(2, readonly=True), floats(2), floats(2), wrappers.STATUSES
+        return jit(_each_block, memory + arrays, constants, nogil=True)
 
-    def new_workspace(self) -> Float32:
-        return aligned_zeros(self._sizes["WORKSPACE"])
+    @cached_property
+    def covariance_entry(self) -> Entry:
+        """Reading this makes the program's weights and workspace grow to their full size."""
+        return self.program.add(self._covariance_signature.plan(self._planner))
 
-    def _jit(self, template: Any, parameters: tuple[Any, ...], **code: Native) -> Any:
-        batched = template in (_predict_rows, _linearize_rows)
-        return jit(template, (_in(1), _out(1), *parameters), {**self._sizes, **code}, nogil=batched)
+    @cached_property
+    def covariance_rows(self) -> Any:
+        return wrappers.each_row(self.covariance_entry, self._covariance_signature.arguments)
 
+    @cached_property
+    def covariance_call(self) -> Any:
+        return wrappers.one_call(self.covariance_entry, signatures.LINEARIZE.arguments, self.sizes)
 
-def packed(constants: list[ir.Constant]) -> tuple[Float32, dict[ir.Constant, int]]:
-    """One array with each constant at the start of a cache line, and the first line left free."""
-    lines = (-(-constant.values.nbytes // (4 * CACHE_LINE)) * CACHE_LINE for constant in constants)
-    *starts, size = accumulate(lines, initial=CACHE_LINE)
-    weights, positions = aligned_zeros(size), dict(zip(constants, starts, strict=True))
-    for constant, start in positions.items():
-        weights[start:].view(constant.values.dtype)[: constant.values.size] = constant.values
-    return weights, positions
-
-
-def aligned_zeros(size: int) -> Float32:
-    spare = np.zeros(size + CACHE_LINE, np.float32)
-    start = -spare.ctypes.data // 4 % CACHE_LINE
-    return spare[start : start + size]
-
-
-def _in(dimensions: int) -> Any:
-    return types.Array(types.float32, dimensions, "C", readonly=True)
-
-
-def _out(dimensions: int) -> Any:
-    return types.Array(types.float32, dimensions, "C")
+    def complete(self) -> Program:
+        """Return the program with all of its entry points, so that its weights and workspace suit every kernel."""
+        _ = self.covariance_entry
+        return self.program
 
 
-_STATUSES = types.Array(types.int32, 1, "C")
-
-# The functions below are templates. `jit` gives each copy its own values for these names.
-D = K = WEIGHTS = WORKSPACE = STAMP = ROWS = CLAIM = 0
+# The function below is a template. `jit` gives each copy its own values for these names.
+BLOCK_ROWS = CLAIMED_ROWS = 0
 PREDICT: Any = None
-BLOCK: Any = None
-LINEARIZE: Any = None
+PREDICT_BLOCK: Any = None
 
 
-def _predict(weights: Float32, workspace: Float32, x: Float32, mean: Float32, variance: Float32) -> Any:
-    if len(weights) != WEIGHTS or weights[0] != STAMP or len(workspace) < WORKSPACE:
-        raise EdgempError("A kernel needs the `weights` and a `new_workspace()` of the predictor that it came from.")
-    if len(x) != D or len(mean) != K or len(variance) != K:
-        raise EdgempError("x needs one value for each input, and mean and variance one for each output.")
-    return PREDICT((weights, workspace, x, mean, variance))
-
-
-def _linearize(
-    weights: Float32, workspace: Float32, x: Float32, noise: Any, mean: Float32, covariance: Float32, jacobian: Any
-) -> Any:
-    if len(weights) != WEIGHTS or weights[0] != STAMP or len(workspace) < WORKSPACE:
-        raise EdgempError("A kernel needs the `weights` and a `new_workspace()` of the predictor that it came from.")
-    if len(x) != D or len(mean) != K or covariance.shape != (K, K):
-        raise EdgempError("For d inputs and k outputs, x needs the shape (d,), mean (k,) and covariance (k, k).")
-    if (noise is not None and noise.shape != (D, D)) or (jacobian is not None and jacobian.shape != (K, D)):
-        raise EdgempError("For d inputs and k outputs, input_covariance needs the shape (d, d) and jacobian (k, d).")
-    return LINEARIZE((weights, workspace, x, None, noise, mean, covariance, jacobian))
-
-
-# Threads that share a batch each make the same call, and claim rows until none are left.
-
-
-def _predict_rows(
+def _each_block(
     weights: Float32,
     workspace: Float32,
     batch: SharedBatch,
@@ -126,37 +89,15 @@ def _predict_rows(
     variance: Float32,
     statuses: Any,
 ) -> Any:
-    """`statuses` comes as zeros. A block with any other status is done again, row by row."""
+    """A block's rows share each load of a weight, and one status. Unless that is 0, they go again one by one."""
     arrive(batch)
     while True:
-        first = claim(batch, CLAIM)
+        first = claim(batch, CLAIMED_ROWS)
         if first >= len(x):
             return leave(batch)
-        for start in range(first, min(first + CLAIM, len(x)), ROWS):
-            stop = min(start + ROWS, len(x))
-            if stop - start < ROWS or BLOCK((weights, workspace, x[start], mean[start], variance[start])):
+        for start in range(first, min(first + CLAIMED_ROWS, len(x)), BLOCK_ROWS):
+            stop = min(start + BLOCK_ROWS, len(x))
+            is_short = stop - start < BLOCK_ROWS
+            if is_short or PREDICT_BLOCK((weights, workspace, x[start], mean[start], variance[start])):
                 for i in range(start, stop):
                     statuses[i] = PREDICT((weights, workspace, x[i], mean[i], variance[i]))
-
-
-def _linearize_rows(
-    weights: Float32,
-    workspace: Float32,
-    batch: SharedBatch,
-    x: Float32,
-    input_variance: Any,
-    input_covariance: Any,
-    mean: Float32,
-    covariance: Float32,
-    jacobian: Any,
-    statuses: Any,
-) -> Any:
-    arrive(batch)
-    while True:
-        i = claim(batch, 1)
-        if i >= len(x):
-            return leave(batch)
-        variance = None if input_variance is None else input_variance[i]
-        noise = None if input_covariance is None else input_covariance[min(i, len(input_covariance) - 1)]
-        slopes = None if jacobian is None else jacobian[i]
-        statuses[i] = LINEARIZE((weights, workspace, x[i], variance, noise, mean[i], covariance[i], slopes))

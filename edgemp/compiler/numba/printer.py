@@ -2,6 +2,7 @@
 
 import re
 import struct
+from functools import cache
 from itertools import count
 
 import numpy as np
@@ -10,13 +11,13 @@ from edgemp.compiler.instruction_sets import InstructionSet
 from edgemp.compiler.language import ir
 from edgemp.compiler.language.ir import Type
 from edgemp.compiler.language.operators import ZERO
-from edgemp.compiler.numba.primitives import primitives, vector_types
+from edgemp.compiler.primitives import llvm_primitives
 
 _FLOAT_OPERATORS = {"+": "fadd contract", "-": "fsub contract", "*": "fmul contract", "/": "fdiv"}
 _FLOAT_OPERATORS |= {"<": "fcmp olt", "<=": "fcmp ole", ">": "fcmp ogt", ">=": "fcmp oge", "==": "fcmp oeq"}
-_FLOAT_OPERATORS |= {"!=": "fcmp une"}  # true for a NaN, as in C
+_FLOAT_OPERATORS |= {"!=": "fcmp une"}  # It is true for a NaN, as in C.
 _BIT_OPERATORS = {"+": "add", "*": "mul", "&": "and", "|": "or", "^": "xor", "<<": "shl", ">>": "lshr"}
-_INT_OPERATORS = _BIT_OPERATORS | {"+": "add nsw", "-": "sub nsw", "*": "mul nsw", "%": "srem"}
+_INT_OPERATORS = _BIT_OPERATORS | {"+": "add nsw", "-": "sub nsw", "*": "mul nsw", "%": "srem", ">>": "ashr"}
 _INT_OPERATORS |= {
     "<": "icmp slt",
     "<=": "icmp sle",
@@ -26,36 +27,40 @@ _INT_OPERATORS |= {
     "!=": "icmp ne",
 }
 
-_ELEMENTS = {Type.HALVES: "i16", Type.BYTES: "i8"}
+_ELEMENTS = {"float32": "float", "float16": "i16", "int8": "i8", "int16": "i16", "int32": "i32"}
 _SHAPED_LOOP = """
 !0 = distinct !{!0, !1, !2}
 !1 = !{!"llvm.loop.unroll.disable"}
 !2 = !{!"llvm.loop.vectorize.enable", i1 false}
 """
 
-_MOST_INLINED_CALLS = 48  # beyond this, inlining makes compile time grow faster than the network
+_MOST_INLINED_CALLS = 48  # Beyond this, inlining makes compile time grow faster than the network.
 
 SYMBOL = "ENTRY_POINT"
-"""Stands for the entry point's name, which is chosen later from the text's hash."""
+"""This stands for the entry point's name, which is chosen later from the text's hash."""
 
 
 def module_text(entry: ir.Function, isa: InstructionSet, positions: dict[ir.Constant, int]) -> str:
-    """A module whose one public function takes the weights, the workspace and then the entry point's parameters."""
+    """Write a module whose one public function takes the weights, the workspace and the entry point's parameters."""
     is_long = sum(isinstance(part, ir.Call) for part in entry.expressions()) > _MOST_INLINED_CALLS
 
     def attributes(function: ir.Function) -> str:
         if all(parameter.type not in ir.POINTERS for parameter in function.parameters):
-            return "alwaysinline"  # it works on registers alone
+            return "alwaysinline"  # It works on registers alone.
         return "noinline" if function is entry or is_long else ""
 
+    # Numba's own list of features may lack Arm's dot product.
+    extensions = ' "target-features"="+neon,+dotprod"' * ("+dotprod" in isa.features)
+
     functions = [
-        _Function(each, isa, positions).text(each is entry, attributes(each)) for each in ir.with_callees([entry])
+        _Function(each, isa, positions).text(each is entry, attributes(each) + extensions)
+        for each in ir.with_callees([entry])
     ]
     return "\n".join([*functions, *_declarations(functions), _SHAPED_LOOP])
 
 
 def _declarations(functions: list[str]) -> list[str]:
-    """Of the intrinsics that they call."""
+    """Declare the intrinsics that the functions call."""
     calls = re.findall(r"call (?:reassoc )?(.+ @llvm\.[\w.]+)\((.*)\)", "\n".join(functions))
     kinds = {callee: re.findall(r"(?:^|, )(<.*?>|\w+)", arguments) for callee, arguments in calls}
     return [f"declare {callee}({', '.join(parameters)})" for callee, parameters in kinds.items()]
@@ -65,8 +70,8 @@ class _Function:
     """Variables live on the stack, and LLVM moves them to registers."""
 
     def __init__(self, function: ir.Function, isa: InstructionSet, positions: dict[ir.Constant, int]) -> None:
-        self._function, self._primitives, self._positions = function, primitives(isa), positions
-        self._vectors = vectors = vector_types(isa.lanes)
+        self._function, self._primitives, self._positions = function, _primitives(isa), positions
+        self._vectors = vectors = _vector_types(isa.lanes)
         self._types = {Type.LANES: vectors["L"], Type.BITS: vectors["B"], Type.MASK: vectors["M"], Type.VOID: "void"}
         self._types |= {Type.BOOL: "i1", Type.INT: "i32", Type.FLOAT: "float"} | dict.fromkeys(ir.POINTERS, "ptr")
         self._types |= dict.fromkeys((Type.PACKED, Type.TOTALS), vectors["B"])
@@ -167,7 +172,7 @@ class _Function:
             case ir.Apply(Type.INT, "negate", (number,)):
                 return self._value(ir.Apply(Type.INT, "-", (ZERO, number)))
             case ir.Apply(_, operation, arguments):
-                element = _ELEMENTS.get(arguments[0].type, "float") if arguments else ""
+                element = _ELEMENTS[ir.POINTERS.get(arguments[0].type, "float32")] if arguments else ""
                 values = map(self._value, arguments)
                 return self._emit(self._instructions(operation, expression), *values, T=kind, E=element)
         raise NotImplementedError(expression)
@@ -190,5 +195,39 @@ class _Function:
 
     def _emit(self, instructions: str, *arguments: str, **extra: str) -> str:
         result = f"%{self._fresh()}"
-        self._lines += instructions.format(*arguments, r=result, t=f"{result}.t", **self._vectors, **extra).split("; ")
+        if "{at}" in instructions:
+            instructions = "{at} = getelementptr inbounds {E}, ptr {0}, i32 {1}; " + instructions
+        names = {"r": result, "t": f"{result}.t", "at": f"{result}.at", **self._vectors, **extra}
+        self._lines += re.split("; |\n", instructions.format(*arguments, **names))
         return result
+
+
+@cache
+def _primitives(isa: InstructionSet) -> dict[str, str]:
+    return {"dot_int16": _portable_dot(isa, 2), "dot_int8": _portable_dot(isa, 4)} | llvm_primitives(isa)
+
+
+def _vector_types(lanes: int) -> dict[str, str]:
+    kinds = {"L": (1, "float"), "B": (1, "i32"), "M": (1, "i1"), "S": (2, "i16"), "Q": (4, "i8")}
+    types = {name: f"<{count * lanes} x {kind}>" for name, (count, kind) in kinds.items()}
+    return types | {"n": str(lanes), "n2": str(2 * lanes), "indices": _listed(range(lanes))}
+
+
+def _portable_dot(isa: InstructionSet, depth: int) -> str:
+    """Add `depth` products to each lane, term by term."""
+    lanes, kind, part = isa.lanes, "{S}" if depth == 2 else "{Q}", f"<{{n}} x i{32 // depth}>"
+    lines = [f"{{t}}w = bitcast {{B}} {{1}} to {kind}", f"{{t}}x = bitcast {{B}} {{2}} to {kind}"]
+    lines.append("{t}sum0 = bitcast {B} {0} to {B}")
+    for k in range(depth):
+        own = range(k, depth * lanes, depth)
+        weights = range(k * lanes, (k + 1) * lanes) if isa.integers.planar and depth == 2 else own
+        for name, places in (("w", weights), ("x", own)):
+            lines.append(f"{{t}}{name}{k} = shufflevector {kind} {{t}}{name}, {kind} poison, {{B}} <{_listed(places)}>")
+            lines.append(f"{{t}}{name}{k}.wide = sext {part} {{t}}{name}{k} to {{B}}")
+        lines.append(f"{{t}}term{k} = mul {{B}} {{t}}w{k}.wide, {{t}}x{k}.wide")
+        lines.append(f"{{t}}sum{k + 1} = add {{B}} {{t}}sum{k}, {{t}}term{k}")
+    return "; ".join([*lines, f"{{r}} = bitcast {{B}} {{t}}sum{depth} to {{B}}"])
+
+
+def _listed(numbers: range) -> str:
+    return ", ".join(f"i32 {number}" for number in numbers)

@@ -1,7 +1,7 @@
 """Collect the steps of a plan, and run the passes that make an entry point of them."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from typing import Concatenate, ParamSpec, cast
@@ -11,17 +11,21 @@ from edgemp.compiler.language import ir, operators
 from edgemp.compiler.language.check import check
 from edgemp.compiler.language.ir import Type
 from edgemp.compiler.language.translate import Rule
-from edgemp.compiler.plan.fuse import extent, fuse
-from edgemp.compiler.plan.lower import STATUS, Lowering
-from edgemp.compiler.plan.memory import allocate
-from edgemp.compiler.plan.products import tile
-from edgemp.compiler.plan.prune import prune
+from edgemp.compiler.plan.passes.fuse import extent, fuse
+from edgemp.compiler.plan.passes.lower import STATUS, Lowering
+from edgemp.compiler.plan.passes.memory import allocate
+from edgemp.compiler.plan.passes.products import tile
+from edgemp.compiler.plan.passes.prune import prune
 from edgemp.compiler.plan.steps import Branch, Call, Map, Matrix, Place, Product, Repeat, Step, Sum
 from edgemp.compiler.plan.storage import Storage
+from edgemp.graph.dense import Weighted
 from edgemp.graph.layers import Activation, Node
-from edgemp.rules import language, units, vectors
+from edgemp.rules import language
+from edgemp.rules.basic import units, vectors
 
 P = ParamSpec("P")
+
+_FEW_WEIGHTS = 512  # So few take little room as floats, and then need no widening.
 
 
 class PlanBuilder(Storage):
@@ -31,20 +35,27 @@ class PlanBuilder(Storage):
         super().__init__(instruction_set)
         self.fixed_layout = fixed_layout
         """The weights will be swapped for another training's, so plan even the parts that this one's fits left out."""
+        self.has_sensor_noise = False
+        """One slope may then decide a whole variance, so no slope is rounded to int8."""
+        self.allows_fixed_point = instruction_set.soft_float
         self.plans: dict[str, list[Step]] = {}
-        """Each finished entry point's steps, after the passes."""
+        """This holds each finished entry point's steps, after the passes."""
         self._steps: list[Step] = []
         self._lowering = Lowering(instruction_set.lanes)
-        self._labels: dict[Node, str] = {}
+        self._labels: dict[Hashable, str] = {}
         self._label_counts: Counter[str] = Counter()
 
     def label(self, node: Node) -> str:
-        """A name such as dense2, which owes nothing to the user's text."""
-        if node not in self._labels:
-            kind = node.kind if isinstance(node, Activation) else type(node).__name__.lower().removeprefix("rounded")
+        """Return a name such as dense2, which owes nothing to the user's text.
+
+        Layers with equal weights share a name, and so their constants, unless the layout must follow from shapes alone.
+        """
+        key = node.weights_key if isinstance(node, Weighted) and not self.fixed_layout else node
+        if key not in self._labels:
+            kind = node.kind if isinstance(node, Activation) else type(node).__name__.lower().removeprefix("quantized")
             self._label_counts[kind] += 1
-            self._labels[node] = f"{kind}{self._label_counts[kind]}"
-        return self._labels[node]
+            self._labels[key] = f"{kind}{self._label_counts[kind]}"
+        return self._labels[key]
 
     @contextmanager
     def at(self, node: Node) -> Iterator[None]:
@@ -60,6 +71,10 @@ class PlanBuilder(Storage):
         buffer = self.buffer(role, width, rows)
         self.call(vectors.clear, buffer.size, buffer)
         return buffer
+
+    def add(self, product: Product) -> None:
+        """Add a product whose results go into places that the caller has chosen."""
+        self._steps.append(product)
 
     def call(self, rule: Callable[P, None], *arguments: P.args, **keywords: P.kwargs) -> None:
         self._steps.append(Call.of(rule, *arguments, **keywords))
@@ -80,13 +95,13 @@ class PlanBuilder(Storage):
         return results
 
     def sum(self, role: str, rule: Rule, *operands: object) -> Place:
-        """A column of each row's total of sums = rule(sums, *operands). The rule must add nothing for the padding."""
+        """Return a column of each row's total of sums = rule(sums, *operands). The rule must add 0 for the padding."""
         column = replace(self.buffer(role, extent(Map(rule, operands, [])).rows), is_column=True)
         self._steps.append(Sum(rule, operands, column, adds=False))
         return column
 
     def add_sum(self, totals: Place, rule: Rule, *operands: object) -> None:
-        """The same, added to a vector that has a value for each row."""
+        """Do what `sum` does, but add the totals to a vector that has a value for each row."""
         self._steps.append(Sum(rule, operands, replace(totals, is_column=True), adds=True))
 
     def product(self, role: str, matrix: Matrix, x: Place, *, backward: bool = False) -> Place:
@@ -102,32 +117,36 @@ class PlanBuilder(Storage):
         backward: bool = False,
         odds: float | None = None,
     ) -> tuple[Place, Place | None]:
-        """`x` through the weights, and `x2` through their squares."""
-        steps = None if matrix.steps is None else self.constant(f"{matrix.name}_steps", matrix.steps)
-        if steps and backward:
-            x, x2 = self.map("scaled", units.times, x, steps), x2 and self.map("scaled", units.times_square, x2, steps)
+        """Multiply `x` by the weights, and `x2` by their squares."""
+        scales = None if matrix.scales is None else self.constant(f"{matrix.name}_scales", matrix.scales)
+        if scales and backward:
+            x = self.map("scaled", units.times, x, scales)
+            x2 = x2 and self.map("scaled", units.times_square, x2, scales)
         width = matrix.weight.shape[backward]
         y, y2 = self.buffer(roles[0], width, x.rows), x2 and self.buffer(roles[1], width, x.rows)
         # Several rows do better to share the squared weights than to share their products, and so do integers.
         odds = odds if x.rows == 1 and not matrix.is_integer else None
-        self._steps.append(Product(replace(matrix, bias=None) if steps else matrix, backward, x, y, x2, y2, odds))
-        if steps and not backward:
+        self._steps.append(Product(replace(matrix, bias=None) if scales else matrix, backward, x, y, x2, y2, odds))
+        if scales and not backward:
             bias = 0.0 if matrix.bias is None else self.constant(f"{matrix.name}_bias", matrix.bias)
-            y = self.map(roles[0], units.times_plus, y, steps, bias)
-            y2 = y2 and self.map(roles[1], units.times_square, y2, steps)
+            y = self.map(roles[0], units.times_plus, y, scales, bias)
+            y2 = y2 and self.map(roles[1], units.times_square, y2, scales)
         return y, y2
 
     def weight_rows(self, matrix: Matrix) -> Place:
-        """One padded row for each of the matrix's outputs."""
+        """Return one padded row of floats for each of the matrix's outputs."""
+        is_few = matrix.weight.size <= _FEW_WEIGHTS and not self.instruction_set.soft_float
+        if matrix.scales is not None and is_few:
+            return self.constant(f"{matrix.name}_rows", matrix.scales[:, None] * matrix.weight)
         rows = self.constant(f"{matrix.name}_weights", matrix.weight, layout="rows")
-        if matrix.steps is None:
+        if matrix.scales is None:
             return rows
-        steps = replace(self.constant(f"{matrix.name}_steps", matrix.steps), is_column=True)
-        return self.map("weights", units.times, rows, steps)
+        scales = replace(self.constant(f"{matrix.name}_scales", matrix.scales), is_column=True)
+        return self.map("weights", units.times, rows, scales)
 
     @contextmanager
     def repeat(self, name: str, stop: int, step: int = 1) -> Iterator[int]:
-        """Yields the counter, which rules and places take wherever they take a whole number."""
+        """Yield the loop's counter, which rules and places take wherever they take a whole number."""
         if stop <= step:
             yield 0
             return
@@ -148,8 +167,9 @@ class PlanBuilder(Storage):
         return self._inside(branch, branch.otherwise)
 
     def entry_point(self, name: str, arrays: list[Place]) -> ir.Function:
-        """Everything since the last entry point, as a function of the caller's `arrays` that returns the status."""
-        steps = self.plans[name] = fuse(tile(prune(self._steps), self, rough_slopes=name == "predict"))
+        """Turn the steps since the last entry point into a function of the caller's `arrays` that returns a status."""
+        rough_slopes = name == "predict" and not self.has_sensor_noise
+        steps = self.plans[name] = fuse(tile(prune(self._steps), self, rough_slopes, self.allows_fixed_point))
         self._steps, self._buffer_names = [], ir.Names()
         body = [ir.Declare(STATUS, operators.ZERO), *self._lowering.statements(steps)]
         if self.instruction_set.x86:
@@ -174,5 +194,5 @@ class PlanBuilder(Storage):
 
 
 def callers_array(name: str, kind: Type, width: int, rows: int = 1) -> Place:
-    """A parameter of an entry point. Its rows are not padded."""
+    """Return a parameter of an entry point. Its rows are not padded."""
     return Place(ir.Parameter(kind, name, rows * width, name), width, width, rows)

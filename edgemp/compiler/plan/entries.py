@@ -3,35 +3,46 @@
 from dataclasses import replace
 from typing import cast
 
-import numpy as np
-
 from edgemp.bundle import Bundle
 from edgemp.compiler.instruction_sets import InstructionSet
 from edgemp.compiler.language import ir
 from edgemp.compiler.language.ir import Type
-from edgemp.compiler.plan import guard
 from edgemp.compiler.plan.builder import PlanBuilder, callers_array
-from edgemp.compiler.plan.lower import STATUS
-from edgemp.compiler.plan.members import Member, mixed
-from edgemp.compiler.plan.request import Estimate, Request, SensorNoise, Spread, frozen_noise
+from edgemp.compiler.plan.fitted import guard
+from edgemp.compiler.plan.fitted.calibration import CalibrationPlan, apart_from_sensors
+from edgemp.compiler.plan.methods.members import Member, mixed
+from edgemp.compiler.plan.methods.sweeps import Sweep
+from edgemp.compiler.plan.passes.lower import STATUS
+from edgemp.compiler.plan.request import Estimate, Request, SensorNoise, frozen_noise
+from edgemp.compiler.plan.state.stepper import Stepper
 from edgemp.compiler.plan.steps import Place
+from edgemp.errors import EdgempError
+from edgemp.graph.input_channels import InputChannels
+from edgemp.graph.network import MAX_CORRELATED_INPUTS
 from edgemp.methods import Method
-from edgemp.rules import boundary, calibration
-from edgemp.rules.guard import guard_inputs, guard_variances
+from edgemp.rules.basic import boundary
 
 
 class Planner:
     def __init__(
         self, bundle: Bundle, method: Method, instruction_set: InstructionSet, *, fixed_layout: bool = False
     ) -> None:
+        if refusal := bundle.refusal(method.name):
+            raise EdgempError(refusal)
         self.builder = PlanBuilder(instruction_set, fixed_layout=fixed_layout)
         self._method, self._inputs, self._outputs = method, bundle.inputs, bundle.outputs
-        self._uncertain = method.traits.uncertain
-        self._calibration = bundle.calibration if self._uncertain else None
+        self._uncertain, self._refuses_call_noise = method.traits.uncertain, bundle.refuses_call_noise(method.name)
+        calibration, fit = bundle.calibration, bundle.variance_fit(method.name)
+        self._calibration = CalibrationPlan(self.builder, calibration, fit) if calibration and fit else None
         self._frozen_noise = bundle.input_variance if self._uncertain else None
-        self._guard, self._input_range = bundle.guard, bundle.input_range if bundle.guard or self._calibration else None
+        self._guard, self._input_range = bundle.guard, bundle.input_range
+        if self._guard and guard.magnifies_small_units(self._guard.hidden_for(method.traits)):
+            self.builder.allows_fixed_point = False
+        self._channels = InputChannels.of(bundle.network)
         self._is_random, self._methods = bundle.network.is_random, method.shared_among(len(bundle.network.members))
-        self._members = [Member(self.builder, bundle, index, own) for index, own in enumerate(self._methods)]
+        self._stepper = Stepper(self.builder, bundle, method) if bundle.network.has_state else None
+        stateless = [] if self._stepper else self._methods
+        self._members = [Member(self.builder, bundle, index, own) for index, own in enumerate(stateless)]
 
     def predict(self) -> ir.Function:
         x, mean, variance = self._vectors()
@@ -48,6 +59,10 @@ class Planner:
         covariance, jacobian = callers_array("covariance", Type.OUT, k, k), callers_array("jacobian", Type.OUT, d, k)
         inputs = self._read_inputs(x)
         noise = self._read_noise(variance_in, covariance_in) if self._uncertain else None
+        if self._refuses_call_noise:
+            for given in filter(None, [variance_in, covariance_in]):
+                with builder.when_given(given):
+                    builder.check(boundary.require_noise, d, None)  # This always sets NO_UNCERTAINTY.
         request = Request(inputs, noise, full=True, jacobian=True, jacobian_if=jacobian)
         slopes = self._respond(request, mean, covariance).jacobian
         assert slopes
@@ -57,13 +72,43 @@ class Planner:
             "linearize", [*filter(None, [x, variance_in, covariance_in]), mean, covariance, jacobian]
         )
 
+    def step(self) -> ir.Function:
+        return self._step("step", *self._vectors(), full=False)
+
+    def step_covariance(self) -> ir.Function:
+        x, mean, _ = self._vectors()
+        covariance = callers_array("covariance", Type.OUT, self._outputs, self._outputs)
+        return self._step("step_covariance", x, mean, covariance, full=True)
+
+    def _step(self, name: str, x: Place, mean: Place, spread: Place, *, full: bool) -> ir.Function:
+        """A state mixes the sensors' noise with dropout's, so a calibration scales the two together."""
+        builder, stepper, inputs = self.builder, self._stepper, self._read_inputs(x)
+        assert stepper
+        state, noise, distance = stepper.begin(inputs), self._sensor_variance(), None
+        request = Request(inputs, SensorNoise(noise) if noise else None, full=full)
+        self._require_noise(request)
+        estimate = stepper.estimate(request)
+        if self._guard:
+            table = self._guard.hidden
+            if self._guard.inputs:
+                guard.check_distance(builder, "inputs", self._guard.inputs, inputs)
+            settled = stepper.settled(self._guard.settling, table.shift.size)
+            distance = guard.check_distance(builder, "hidden", table, stepper.watched(), settled)
+        if self._calibration:
+            self._calibration.apply(request, estimate, distance)
+            self._calibration.add_startup(stepper.slots.read("clock"), estimate.spread)
+        self._deliver(estimate, mean, spread)
+        stepper.slots.commit()
+        return builder.entry_point(name, [x, mean, spread, state])
+
     def predict_block(self) -> ir.Function | None:
-        """`predict` for `batch_rows` rows that share weight loads, if the forward sweep is all it takes.
+        """Plan `predict` for `batch_rows` rows that share weight loads, if the forward sweep is all that it takes.
 
         Its results count only if the status, which covers all the rows, is 0.
         """
         builder, has_variance = self.builder, self._is_random or self._calibration or not self._uncertain
-        if not (has_variance and self._frozen_noise is None and all(each.is_forward_only for each in self._members)):
+        is_forward_only = not self._stepper and all(member.is_forward_only for member in self._members)
+        if not (has_variance and self._frozen_noise is None and is_forward_only):
             return None
         x, mean, variance = self._vectors(builder.instruction_set.batch_rows)
         request = Request(self._read_inputs(x))
@@ -71,7 +116,8 @@ class Planner:
         distance = self._distance(request, whole.hidden)
         with builder.repeat("row", x.rows) as row:
             estimate = Estimate(whole.mean.row(row), replace(whole.spread, values=whole.spread.values.row(row)))
-            self._calibrate(estimate, distance and distance.row(row))
+            if self._calibration:
+                self._calibration.apply(request, estimate, distance and distance.row(row))
             self._deliver(estimate, mean.row(row), variance.row(row))
         return builder.entry_point("predict_block", [x, mean, variance])
 
@@ -84,8 +130,7 @@ class Planner:
         with builder.repeat("row", x.rows) as row:
             builder.check(boundary.read_inputs, x.width, inputs.stride, x.row(row), inputs.row(row))
             if self._input_range:
-                low, high = map(builder.constant, ("input_low", "input_high"), self._input_range)
-                builder.check(guard_inputs, x.width, low, high, x.row(row))
+                guard.check_range(builder, self._channels, self._input_range, x.row(row))
         return inputs
 
     def _sensor_variance(self) -> Place | None:
@@ -100,61 +145,44 @@ class Planner:
             with builder.when_given(given_variance):
                 builder.check(boundary.read_noise, d, given_variance, 1, variance)
         with builder.when_given(given_covariance):
-            builder.check(boundary.check_finite, d**2, given_covariance)
-            builder.check(boundary.read_noise, d, given_covariance, d + 1, variance)
+            if d > MAX_CORRELATED_INPUTS:
+                builder.check(boundary.refuse)
+            else:
+                builder.check(boundary.check_finite, d**2, given_covariance)
+                builder.check(boundary.read_noise, d, given_covariance, d + 1, variance)
         return SensorNoise(variance, given_covariance)
 
-    def _respond(self, request: Request, mean: Place, spread: Place) -> Estimate:
+    def _require_noise(self, request: Request) -> None:
         if self._uncertain and not (self._is_random or self._calibration):
             self.builder.check(boundary.require_noise, self._inputs, request.noise.variance if request.noise else None)
-        if self._calibration and request.noise:
-            estimate, sensors = self._apart_from_sensors(request, request.noise)
+
+    def _respond(self, request: Request, mean: Place, spread: Place) -> Estimate:
+        self._require_noise(request)
+        if self._calibration:
+            estimate, sensors = apart_from_sensors(self.builder, self._estimate, request)
+            distance = self._distance(request, estimate.hidden)
+            self._calibration.apply(request, estimate, distance, sensors, self._sensor_variance())
         else:
-            estimate, sensors = self._estimate(request), None
-        self._calibrate(estimate, self._distance(request, estimate.hidden), sensors)
+            estimate = self._estimate(request)
+            self._distance(request, estimate.hidden)
         self._deliver(estimate, mean, spread)
         return estimate
 
     def _deliver(self, estimate: Estimate, mean: Place, spread: Place) -> None:
         found = estimate.spread
         self.builder.check(boundary.deliver, found.outputs, found.full, estimate.mean, found.values, mean, spread)
+        if not self._uncertain:
+            self.builder.call(boundary.no_variance, found.outputs, found.step, spread)
 
     def _estimate(self, request: Request) -> Estimate:
         return mixed(self.builder, self._methods, request, (member.estimate(request) for member in self._members))
 
-    def _apart_from_sensors(self, request: Request, noise: SensorNoise) -> tuple[Estimate, Place]:
-        """Only dropout's share is scaled, so a second estimate, without the noise, tells the two apart."""
-        builder, outputs, full = self.builder, self._outputs, request.full
-        estimate = self._estimate(replace(request, jacobian=True, jacobian_if=None))
-        sensors = Spread.zeros(builder, outputs, full)
-        with builder.when(boundary.any_noise, self._inputs, noise.variance):
-            quiet = self._estimate(Request(request.x, full=full)).spread
-            assert estimate.jacobian is not None
-            noise.add_to(builder, estimate.jacobian, sensors)
-            builder.call(
-                calibration.separate_sensors, outputs, full, quiet.values, estimate.spread.values, sensors.values
-            )
-        return estimate, sensors.values
-
-    def _distance(self, request: Request, swept: Place | None) -> Place | None:
+    def _distance(self, request: Request, sweep: Sweep | None) -> Place | None:
         """Check both of the guard's distances, and return the hidden one."""
         if self._guard is None:
             return None
-        hidden = guard.hidden_vector(self.builder, self._members[0].trunk, request, self._sensor_variance(), swept)
-        guard.check_distance(self.builder, "inputs", self._guard.inputs, request.x)
-        return guard.check_distance(self.builder, "hidden", self._guard.hidden_for(self._method.traits), hidden)
-
-    def _calibrate(self, estimate: Estimate, distance: Place | None, sensors: Place | None = None) -> None:
-        if self._calibration is None:
-            return
-        builder, fit, spread = self.builder, self._calibration.fit_for(self._method.name), estimate.spread
-        scales = builder.constant("std_scale", np.sqrt(fit.variance_scale))
-        noise = builder.constant("noise_variance", fit.noise_variance)
-        builder.call(calibration.calibrate, spread.outputs, spread.full, scales, noise, sensors, spread.values)
-        if distance and fit.distance_scale is not None:
-            growth = builder.constant("distance_scale", fit.distance_scale)
-            builder.call(calibration.add_distance, spread.outputs, growth, distance, spread.step, spread.values)
-        for output, head in self._calibration.variance_heads:
-            builder.call(calibration.add_variance_head, estimate.mean + head, spread.values + output * spread.step)
-        limits = builder.constant("variance_limit", fit.variance_limit)
-        builder.check(guard_variances, spread.outputs, limits, spread.step, spread.values)
+        table, trunk = self._guard.hidden_for(self._method.traits), self._members[0].trunk
+        hidden = guard.hidden_vector(self.builder, trunk, table.layer, request, self._sensor_variance(), sweep)
+        if self._guard.inputs:
+            guard.check_distance(self.builder, "inputs", self._guard.inputs, request.x)
+        return guard.check_distance(self.builder, "hidden", table, hidden)

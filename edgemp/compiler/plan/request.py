@@ -4,15 +4,19 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from edgemp.compiler.plan.builder import PlanBuilder
+from edgemp.compiler.plan.layers.signals import Signal
+from edgemp.compiler.plan.methods.sweeps import Sweep
 from edgemp.compiler.plan.steps import Place
-from edgemp.compiler.plan.sweeps import Sweep
-from edgemp.rules import correction, covariance, units, vectors
+from edgemp.graph.network import MAX_CORRELATED_INPUTS, Network
+from edgemp.rules.basic import units, vectors
+from edgemp.rules.fitted import correction
+from edgemp.rules.methods import covariance
 from edgemp.support.arrays import Float32
 
 
 @dataclass(frozen=True)
 class Spread:
-    """The outputs' variances or, where it is `full`, their covariance matrix, whose rows are not padded."""
+    """A spread is the outputs' variances or, if it is `full`, their covariance matrix, whose rows are not padded."""
 
     values: Place
     outputs: int
@@ -26,7 +30,7 @@ class Spread:
 
     @property
     def step(self) -> int:
-        """From one variance to the next."""
+        """Return the distance from one variance to the next."""
         return self.outputs + 1 if self.full else 1
 
     def variances(self, builder: PlanBuilder) -> Place:
@@ -39,10 +43,10 @@ class Spread:
     def rescale(self, builder: PlanBuilder, std_factors: Place) -> None:
         builder.call(correction.rescale, self.outputs, self.full, std_factors, self.values)
 
-    def gather(self, builder: PlanBuilder, slopes: Place, noise: Place) -> None:
+    def add_noise(self, builder: PlanBuilder, slopes: Place, noise: Place) -> None:
         """Add what independent noise in each unit does to the outputs."""
         if self.full:
-            builder.call(covariance.gather_noise, self.outputs, slopes.stride, slopes, noise, self.values)
+            builder.call(covariance.add_independent_noise, self.outputs, slopes.stride, slopes, noise, self.values)
         else:
             builder.add_sum(self.values, units.add_noise, slopes, noise)
 
@@ -51,25 +55,36 @@ class Spread:
 class SensorNoise:
     variance: Place
     covariance: Place | None = None
-    """The caller's matrix, which may be NULL. If it is not, `variance` holds its diagonal."""
+    """This is the caller's matrix, which may be NULL. If it is not, `variance` holds its diagonal."""
+
+    @staticmethod
+    def frozen(builder: PlanBuilder, variance: Float32 | None) -> "SensorNoise | None":
+        """Return the noise that a bundle was frozen with, if it has any."""
+        stored = frozen_noise(builder, variance)
+        return SensorNoise(stored) if stored else None
+
+    @property
+    def matrix(self) -> Place | None:
+        """Return the caller's matrix, unless it is too large for any plan to read."""
+        return self.covariance if self.variance.width <= MAX_CORRELATED_INPUTS else None
 
     def dispatch(
         self, builder: PlanBuilder, correlated: Callable[[Place], None], independent: Callable[[], None]
     ) -> None:
-        if self.covariance is None:
+        if self.matrix is None:
             independent()
             return
-        with builder.when_given(self.covariance):
-            correlated(self.covariance)
+        with builder.when_given(self.matrix):
+            correlated(self.matrix)
         with builder.otherwise():
             independent()
 
     def add_to(self, builder: PlanBuilder, jacobian: Place, spread: Spread) -> None:
-        """spread += J S J.T"""
+        """Add J S J.T to the spread, where S is this noise's covariance."""
 
         def correlated(matrix: Place) -> None:
             builder.call(
-                covariance.gather_correlated_noise,
+                covariance.add_correlated_noise,
                 outputs=spread.outputs,
                 width=jacobian.width,
                 stride=jacobian.stride,
@@ -79,7 +94,7 @@ class SensorNoise:
                 covariance=spread.values,
             )
 
-        self.dispatch(builder, correlated, lambda: spread.gather(builder, jacobian, self.variance))
+        self.dispatch(builder, correlated, lambda: spread.add_noise(builder, jacobian, self.variance))
 
 
 @dataclass(frozen=True)
@@ -87,12 +102,22 @@ class Request:
     x: Place
     noise: SensorNoise | None = None
     full: bool = False
-    """Whether the spread is to be a covariance matrix."""
+    """If this is true, the spread is to be a covariance matrix."""
     jacobian: bool = False
     jacobian_if: Place | None = None
-    """The caller's array, which is NULL when the Jacobian can be skipped after all."""
+    """This is the caller's array, which is NULL when the Jacobian can be skipped after all."""
+    trunk_only: bool = False
+    """If this is true, a single shot stops ahead of the tail, as it does for a fit to a classifier's logits."""
     salt: Place | None = None
-    """Two whole numbers below 2**16 that give a sampled method other draws."""
+    """These two whole numbers below 2**16 give a sampled method other draws."""
+    known: Sweep | None = None
+    """With a state, this holds the layers that no noise reaches, which are planned first."""
+
+    def sweep(self, builder: PlanBuilder, network: Network, variance: Place | None) -> Sweep:
+        """Start a sweep from the inputs, with this `variance` on them, and from whatever is `known`."""
+        known = self.known or Sweep(builder, network, {})
+        signals = known.signals | {network.input: Signal(self.x, variance)}
+        return Sweep(builder, network, signals, layer_plans=dict(known.layer_plans))
 
 
 @dataclass(frozen=True)
@@ -100,12 +125,15 @@ class Estimate:
     mean: Place
     spread: Spread
     jacobian: Place | None = None
-    """Padded rows, one for each output."""
+    """It has a padded row for each output."""
     sweep: Sweep | None = None
-    """If it came from a single one."""
-    hidden: Place | None = None
-    """The guard's hidden layer, if a plain forward sweep has passed it."""
+    """This is the sweep that gave the estimate, unless several were mixed."""
+    hidden: Sweep | None = None
+    """If the first member had an ordinary forward sweep, the guard can read its hidden layer there."""
 
 
 def frozen_noise(builder: PlanBuilder, variance: Float32 | None) -> Place | None:
-    return None if variance is None else builder.constant("sensor_variance", variance)
+    if variance is None:
+        return None
+    builder.has_sensor_noise = True
+    return builder.constant("sensor_variance", variance)

@@ -18,7 +18,7 @@ WIDEST_INTEGER_PRODUCT = 2_048
 
 @dataclass(frozen=True)
 class Place(Out):
-    """Rows of numbers: in the workspace, in the weights, or in one of the caller's arrays."""
+    """This names rows of numbers in the workspace, in the weights, or in one of the caller's arrays."""
 
     memory: ir.Memory
     width: int
@@ -32,11 +32,13 @@ class Place(Out):
         return replace(self, start=operators.binary("+", self.start, offset))
 
     def row(self, index: int) -> "Place":
+        if self.rows == 1 and index == 0:  # The passes know a place by its equality.
+            return self
         return replace(self, rows=1, start=operators.binary("+", self.start, operators.binary("*", index, self.stride)))
 
     @property
     def step(self) -> int:
-        """From row to row. A single row stands for any number."""
+        """Return the distance from row to row. It is 0 for a single row, which stands for any number of them."""
         return self.stride if self.rows > 1 else 0
 
     @property
@@ -54,7 +56,7 @@ def places(values: Iterable[object]) -> list[Place]:
 
 @dataclass(frozen=True, eq=False)
 class Call:
-    """A rule that has its own loops. What it writes it may also read."""
+    """This calls a rule that has its own loops. What the rule writes it may also read."""
 
     rule: Rule
     arguments: Mapping[str, object]
@@ -71,12 +73,12 @@ class Call:
     @property
     def writes(self) -> list[Place]:
         kinds = signature(self.rule).parameters
-        return places(value for name, value in self.arguments.items() if kinds[name] is ir.Type.OUT)
+        return places(value for name, value in self.arguments.items() if kinds[name] in ir.WRITERS.values())
 
 
 @dataclass(frozen=True, eq=False)
 class Map:
-    """A rule on `Lanes`, applied unit by unit. A single row, or a column, is spread over the other operands."""
+    """This applies a rule on `Lanes` to each unit. A single row, or a column, is spread over the other operands."""
 
     rule: Rule
     operands: tuple[object, ...]
@@ -107,7 +109,7 @@ class Sum:
 
 @dataclass(frozen=True, eq=False)
 class Fused:
-    """Maps and sums in one loop. Results that are not in `writes` never leave the registers."""
+    """This runs maps and sums in one loop. Results that are not in `writes` never leave the registers."""
 
     parts: list[Map | Sum]
     reads: list[Place]
@@ -118,10 +120,12 @@ class Fused:
 class Matrix:
     name: str
     weight: Table
-    """(outputs, inputs)"""
+    """Its shape is (outputs, inputs)."""
     bias: Float32 | None = None
-    steps: Float32 | None = None
-    """For rounded weights: a factor for each output, which comes ahead of the bias."""
+    scales: Float32 | None = None
+    """Quantised weights have a factor for each output, which comes ahead of the bias."""
+    takes_variances: bool = False
+    """If this is set, its operands are variances, none of which may be rounded to 0."""
 
     @property
     def is_integer(self) -> bool:
@@ -139,7 +143,9 @@ class Product:
     x2: Place | None = None
     y2: Place | None = None
     odds: float | None = None
-    """Set if x2 is known to be odds * x * x, as after the first dropout. Then x2 itself is not read."""
+    """This is set if x2 is known to be odds * x * x, as after the first dropout. Then x2 itself is not read."""
+    runs: tuple[int, int] | None = None
+    """If the rows of x lie unpadded in a feature map, this gives the runs in a row and how far apart they start."""
 
     @property
     def reads(self) -> list[Place]:
@@ -161,7 +167,7 @@ class Repeat:
 @dataclass(frozen=True, eq=False)
 class Branch:
     condition: Call | Place
-    """A rule that gives a truth value, or one of the caller's arrays, which may be NULL."""
+    """This is a rule that gives a truth value, or one of the caller's arrays, which may be NULL."""
     body: list["Step"]
     otherwise: list["Step"]
 
@@ -171,7 +177,7 @@ Step = Action | Repeat | Branch
 
 
 def actions(steps: list[Step]) -> Iterator[Action]:
-    """In order, with those inside loops and branches."""
+    """Yield the actions in order, including those inside loops and branches."""
     for step in steps:
         if isinstance(step, Repeat):
             yield from actions(step.body)
@@ -183,7 +189,7 @@ def actions(steps: list[Step]) -> Iterator[Action]:
 
 
 def inside(step: Step, change: Callable[[list[Step]], list[Step]]) -> Step:
-    """The step, with `change` applied to any lists of steps in it."""
+    """Return the step with `change` applied to any lists of steps in it."""
     if isinstance(step, Repeat):
         return replace(step, body=change(step.body))
     if isinstance(step, Branch):

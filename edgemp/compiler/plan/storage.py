@@ -7,7 +7,6 @@ from numpy.typing import ArrayLike
 
 from edgemp.compiler.instruction_sets import InstructionSet
 from edgemp.compiler.language import ir
-from edgemp.compiler.language.ir import Type
 from edgemp.compiler.plan.steps import Place
 
 
@@ -17,27 +16,29 @@ class Storage:
     def __init__(self, instruction_set: InstructionSet) -> None:
         self.instruction_set = instruction_set
         self.owner = "overall"
-        """The layer that new buffers are named after."""
+        """New buffers are named after this layer."""
         self._constants: dict[tuple[str, Hashable], ir.Constant] = {}
         self._constant_names, self._buffer_names = ir.Names(), ir.Names()
 
-    def buffer(self, role: str, width: int, rows: int = 1) -> Place:
-        """Padded rows in the workspace."""
+    def buffer(self, role: str, width: int, rows: int = 1, element: str = "float32") -> Place:
+        """Make room for padded rows in the workspace. `element` is the NumPy name of their numbers' type."""
         stride, name = self.instruction_set.padded(width), self._buffer_names.unique(f"{self.owner}_{role}")
-        return Place(ir.Buffer(Type.OUT, name, rows * stride, role), width, stride, rows)
+        return Place(ir.Buffer(ir.WRITERS[element], name, rows * stride, role), width, stride, rows)
 
-    def constant(self, name: str, values: ArrayLike, *, pad: bool = True, layout: Hashable = None) -> Place:
-        """A vector or rows among the weights. `layout` tells apart several arrangements of the same numbers.
+    def constant(
+        self, name: str, values: ArrayLike, *, pad: bool = True, layout: Hashable = None, element: str | None = None
+    ) -> Place:
+        """Store a vector or rows among the weights. `layout` tells apart several arrangements of the same numbers.
 
-        Float16 and int8 values stay small. Maps, sums and products widen them as they load them.
+        Float16 and int8 values stay small, and are widened as they are loaded. Others become `element`, or float32.
         """
         given = np.atleast_2d(values)
-        given = given if given.dtype.name in ir.TABLES else given.astype(np.float32)
+        given = given if given.dtype.name in ("float16", "int8") else given.astype(element or np.float32)
         array = self.padded(given) if pad else given
         if (name, layout) not in self._constants:
             role = name.removeprefix(f"{self.owner}_")
             self._constants[name, layout] = ir.Constant(
-                ir.TABLES[array.dtype.name], self._constant_names.unique(name), array.size, role, array.ravel()
+                ir.READERS[array.dtype.name], self._constant_names.unique(name), array.size, role, array.ravel()
             )
         constant = self._constants[name, layout]
         if not np.array_equal(constant.values, array.ravel()):
@@ -45,7 +46,7 @@ class Storage:
         return Place(constant, given.shape[-1], array.shape[-1], array.size // array.shape[-1])
 
     def filled(self, name: str, value: float, width: int) -> Place:
-        """A constant vector of one value, with zeros in its padding."""
+        """Store a constant vector of one value, with zeros in its padding."""
         return self.constant(name, np.full(width, value), layout=(value, width))
 
     def padded(self, array: np.ndarray) -> np.ndarray:

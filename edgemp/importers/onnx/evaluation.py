@@ -10,6 +10,8 @@ from onnx import NodeProto, helper
 from onnx.reference import ReferenceEvaluator
 
 from edgemp.importers.capture import Shape
+from edgemp.importers.onnx.original_recurrent import RECURRENT
+from edgemp.importers.onnx.pooling import POOLS
 
 Array = NDArray[Any]
 
@@ -19,7 +21,7 @@ _SOFTMAXES = ("Softmax", "LogSoftmax", "Hardmax")
 
 
 class Runner:
-    """One node in eval mode. Its `attributes` have today's meaning once its operands are given `operand_shapes`."""
+    """It runs one node in eval mode. Its `attributes` have today's meaning once its operands have `operand_shapes`."""
 
     def __init__(self, node: NodeProto, opsets: dict[str, int]) -> None:
         self.node = node
@@ -74,4 +76,5 @@ class Runner:
         ]
         outputs = [helper.make_empty_tensor_value_info(name) for name in results]
         opset = max(self._opset, 13 if self._flattens else _OLDEST_OPSETS.get(node.op_type, 0))
-        return ReferenceEvaluator(helper.make_graph([single], "step", inputs, outputs), self._opsets | {"": opset})
+        graph = helper.make_graph([single], "step", inputs, outputs)
+        return ReferenceEvaluator(graph, self._opsets | {"": opset}, new_ops=[*POOLS, *RECURRENT])

@@ -8,34 +8,46 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from onnx import GraphProto, ModelProto, NodeProto, SparseTensorProto, TensorProto, helper, inliner, numpy_helper
 from onnx.external_data_helper import ExternalDataInfo, uses_external_data
 
 from edgemp.bundle.archive import MAX_UNPACKED_BYTES
 from edgemp.errors import EdgempError
+from edgemp.importers.file_kinds import starts_like_onnx
 from edgemp.importers.refusals import summary
 
 _HALF_TYPES = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
 
 
+class _Damaged(Exception):
+    """The file parses, but no exporter can have written it like this."""
+
+
 @contextmanager
 def reading(given: Path | ModelProto) -> Iterator[None]:
+    what = given if isinstance(given, Path) else "The model"
     try:
         yield
     except EdgempError:
         raise
-    except Exception as error:  # protobuf and onnx raise many types on damaged bytes
-        what = given if isinstance(given, Path) else "The model"
-        raise EdgempError(f"{what} is damaged or is not ONNX ({summary(error)}). Copy or export it again.") from error
+    except (DecodeError, _Damaged) as error:
+        if isinstance(given, Path) and given.stat().st_size and not starts_like_onnx(given):
+            raise EdgempError(f"{given} is not an ONNX file. Give it the suffix of its format.") from error
+        cause = error if isinstance(error, _Damaged) else "it is cut short or garbled"
+        raise EdgempError(f"{what} is damaged: {cause}. Copy or export it again.") from error
+    except Exception as error:  # The onnx package raises many types.
+        raise EdgempError(f"{what} cannot be read as ONNX ({summary(error)}). Export it again.") from error
 
 
 def load_model(given: Path | ModelProto) -> ModelProto:
-    """A copy with its sidecar weights in, sparse weights filled in, half precision widened and draws seeded."""
+    """Return a copy with its sidecar weights in, sparse weights filled in, half precision widened and draws seeded."""
     model = _read(given) if isinstance(given, Path) else deepcopy(given)
     _check_intact(model.graph)
     _fill_in(model)
     _widen(model)
     _seed(model)
+    _drop_labels(model)
     return model
 
 
@@ -58,7 +70,7 @@ def opsets_of(model: ModelProto) -> dict[str, int]:
 
 
 def nodes_behind(nodes: Sequence[NodeProto], outputs: Collection[str]) -> list[NodeProto]:
-    """The nodes that these outputs need, in order."""
+    """List the nodes that these outputs need, in order."""
     wanted, needed = set(outputs), []
     for node in reversed(nodes):
         if wanted.intersection(filter(None, node.output)):
@@ -68,7 +80,7 @@ def nodes_behind(nodes: Sequence[NodeProto], outputs: Collection[str]) -> list[N
 
 
 def is_consistent(model: ModelProto) -> bool:
-    """Whether its nodes accept inputs of the stated shapes."""
+    """Say whether its nodes accept inputs of the stated shapes."""
     model = deepcopy(model)
     model.graph.ClearField("output")
     model.graph.ClearField("value_info")
@@ -79,10 +91,14 @@ def is_consistent(model: ModelProto) -> bool:
     return True
 
 
+def sidecars(path: Path) -> list[Path]:
+    """List the other files in which a model keeps its weights."""
+    tensors = filter(uses_external_data, _all_tensors(onnx.load(path, format="protobuf", load_external_data=False)))
+    return sorted({path.parent / ExternalDataInfo(tensor).location for tensor in tensors})
+
+
 def _read(path: Path) -> ModelProto:
-    model = onnx.load(path, format="protobuf", load_external_data=False)
-    for tensor in filter(uses_external_data, _all_tensors(model)):
-        sidecar = path.parent / ExternalDataInfo(tensor).location
+    for sidecar in sidecars(path):
         if sidecar.is_symlink() or (sidecar.is_file() and sidecar.stat().st_nlink > 1):
             raise EdgempError(
                 f"{path} keeps its weights in {sidecar}, which is a link, and ONNX follows none."
@@ -90,20 +106,22 @@ def _read(path: Path) -> ModelProto:
             )
         if not sidecar.is_file():
             raise EdgempError(f"{path} keeps its weights in {sidecar}, which is missing. Copy that file beside it.")
-    onnx.load_external_data_for_model(model, str(path.parent))
-    return model
+    return onnx.load(path, format="protobuf")
 
 
 def _check_intact(graph: GraphProto) -> None:
-    """Lighter than `onnx.checker`, which rejects files that runtimes accept."""
+    """This is more lenient than `onnx.checker`, which rejects files that runtimes accept."""
     if not graph.output:
-        raise ValueError("it has no outputs")
+        raise _Damaged("it has no outputs")
     names = [value.name for value in (*graph.input, *graph.output)] + [tensor.name for tensor in graph.initializer]
     names += [name for node in graph.node for name in (node.name, node.op_type, *node.input, *node.output)]
     if not all(isinstance(name, str) and name.isprintable() for name in names):
-        raise ValueError("a name in it is not printable text")
+        raise _Damaged("a name in it is not printable text")
     for tensor in graph.initializer:
-        numpy_helper.to_array(tensor)
+        try:
+            numpy_helper.to_array(tensor)
+        except (ValueError, TypeError, KeyError) as error:
+            raise _Damaged(f"the weights {tensor.name!r} do not fit their stated shape and type") from error
 
 
 def _all_nodes(model: ModelProto) -> list[NodeProto]:
@@ -145,8 +163,15 @@ def _widen(model: ModelProto) -> None:
             value.type.tensor_type.elem_type = TensorProto.FLOAT
 
 
+def _drop_labels(model: ModelProto) -> None:
+    """A ZipMap only attaches the classes' names to their probabilities, so the probabilities can stand for it."""
+    for node in _all_nodes(model):
+        if node.op_type == "ZipMap":
+            node.CopyFrom(helper.make_node("Identity", node.input, node.output, node.name))
+
+
 def _seed(model: ModelProto) -> None:
-    """Every evaluation then has the same masks."""
+    """Seed each draw, so that every evaluation has the same masks."""
     for position, node in enumerate(_all_nodes(model)):
         is_seeded = any(attribute.name == "seed" for attribute in node.attribute)
         if node.op_type.startswith(("RandomUniform", "Bernoulli")) and not is_seeded:

@@ -15,6 +15,8 @@ from onnx.reference import ReferenceEvaluator
 from onnx.reference.op_run import OpRun
 
 from edgemp.importers.onnx.files import nodes_behind, opsets_of
+from edgemp.importers.onnx.original_recurrent import RECURRENT
+from edgemp.importers.onnx.pooling import POOLS
 
 Array = NDArray[Any]
 
@@ -26,7 +28,7 @@ class Original:
         if opsets.get("", 7) < 7:
             nodes = list(_with_explicit_alignment(nodes))
         graph = helper.make_graph(nodes, "original", inputs, [], model.graph.initializer)
-        operations = [Dropout, BatchNormalization, AlignSecond]
+        operations: list[type[OpRun]] = [Dropout, BatchNormalization, AlignSecond, *POOLS, *RECURRENT]
         operations += [Softmax, LogSoftmax] if opsets.get("", 13) < 13 else []
         operations += [DequantizeLinear] if opsets.get("", 19) < 19 else []
         self._evaluator = ReferenceEvaluator(graph, opsets=opsets, new_ops=operations)
@@ -44,7 +46,7 @@ def _expanded(
     arguments: Mapping[str, str],
     settings: Mapping[str, AttributeProto],
 ) -> Iterator[NodeProto]:
-    """Copies of `nodes`, with each call replaced by its function's body. `arguments` and `settings` are the call's."""
+    """Copy `nodes`, with each call replaced by its function's body. `arguments` and `settings` are the call's."""
     functions = {(function.domain, function.name, function.overload): function for function in model.functions}
     for position, node in enumerate(nodes):
         inputs, outputs = ([n and arguments.get(n, scope + n) for n in names] for names in (node.input, node.output))
@@ -89,7 +91,7 @@ class Dropout(OpRun):
 
 
 class BatchNormalization(OpRun):
-    """With the running statistics in either mode."""
+    """It uses the running statistics in either mode."""
 
     def _run(self, x: Array, *parameters: Array, epsilon: float, **_: Any) -> tuple[Array, ...]:
         gain, shift, mean, variance = (_along_axis(values, min(1, x.ndim - 1), x) for values in parameters)

@@ -17,11 +17,12 @@ Arguments = dict[str, Any]
 
 BUFFERS = "_buffers"
 REGISTRIES = ("_parameters", BUFFERS, "_modules")
-"""The dicts in which a module keeps its parts."""
+"""A module keeps its parts in these dicts."""
+STANDARD_ATTRIBUTES = frozenset(vars(nn.Module()))
 
 
 def name_of(operation: Any) -> str:
-    """The same for `relu` and the in-place `relu_`."""
+    """The name is the same for `relu` and the in-place `relu_`."""
     return re.sub(r"(?<!_)_$", "", operation.overloadpacket.__name__)
 
 
@@ -30,7 +31,7 @@ def is_in_place(operation: Any) -> bool:
 
 
 def by_name(operation: Any, args: tuple[Any, ...], kwargs: Arguments) -> Arguments:
-    """Every argument of the schema, in order, with the defaults filled in."""
+    """Return every argument of the schema, in order, with the defaults filled in."""
     return {
         parameter.name: args[position] if position < len(args) else kwargs.get(parameter.name, parameter.default_value)
         for position, parameter in enumerate(operation._schema.arguments)
@@ -45,7 +46,7 @@ def call(operation: Any, arguments: Arguments, function: Any = None) -> Any:
 
 
 def storage_of(tensor: Tensor) -> int:
-    """The same for a tensor and all of its views."""
+    """The result is the same for a tensor and all of its views."""
     return int(tensor.untyped_storage()._cdata)
 
 
@@ -54,8 +55,19 @@ def example_size(size: int | SymInt) -> int:
 
 
 def uncompiled(model: Any) -> Any:
-    """What `torch.compile` wrapped."""
+    """Return what `torch.compile` wrapped."""
     return getattr(model, "_orig_mod", model)
+
+
+def script_attributes(module: Any) -> dict[str, Any]:
+    """Return what a TorchScript module holds, apart from other modules."""
+    kind: Any = ConcreteModuleType.from_jit_type(module._c._type())
+    return {name: module._c.getattr(name) for name in kind.get_attributes()}
+
+
+def method_names(module: Any) -> list[str]:
+    """`dir` misses the methods of TorchScript that was read from a file."""
+    return module._c._method_names() if isinstance(module, torch.jit.ScriptModule) else dir(module)
 
 
 def copy_with(module: nn.Module, change: Callable[[Tensor], Tensor]) -> nn.Module:
@@ -76,10 +88,13 @@ def unvalidated_distributions() -> Iterator[None]:
 
 
 try:
+    from torch._C import ConcreteModuleType
     from torch.jit import optimized_execution as optimized_execution  # type: ignore[attr-defined]
     from torch.nn.modules.loss import _Loss
+    from torch.utils._mode_utils import no_dispatch as no_dispatch
     from torch.utils._python_dispatch import TorchDispatchMode as TorchDispatchMode
     from torch.utils._pytree import MappingKey as MappingKey
+    from torch.utils._pytree import tree_flatten as tree_flatten
     from torch.utils._pytree import tree_leaves as tree_leaves
     from torch.utils._pytree import tree_leaves_with_path as tree_leaves_with_path
     from torch.utils._pytree import tree_map_only as tree_map_only

@@ -1,8 +1,7 @@
 """The PyTorch front end."""
 
 import inspect
-import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
@@ -12,88 +11,123 @@ import numpy as np
 from torch import nn
 
 from edgemp.errors import EdgempError
-from edgemp.importers import checks, refusals, sites
-from edgemp.importers.capture import Capture, Examples, Feed
-from edgemp.importers.outputs import network_of, shapes_of
-from edgemp.importers.torch import feeds, files, hidden_sites
-from edgemp.importers.torch.calls import Caller
-from edgemp.importers.torch.kept_masks import possible_resets, warn_of_fixed_masks
-from edgemp.importers.torch.signatures import module_and_signature
-from edgemp.importers.torch.state import borrowed
-from edgemp.importers.torch.traces import check_traced_dropout
-from edgemp.importers.torch.weights import load_weights
+from edgemp.importers import refusals, runs
+from edgemp.importers.building import sites
+from edgemp.importers.building.outputs import network_of, shapes_of
+from edgemp.importers.capture import AS_BUILT, Capture, Examples, Feed, Weights
+from edgemp.importers.finishing import checks
+from edgemp.importers.torch.calling import feeds, hidden_sites, probes
+from edgemp.importers.torch.calling.calls import Caller
+from edgemp.importers.torch.calling.kept_masks import check_no_fixed_masks, possible_resets
+from edgemp.importers.torch.loading import files
+from edgemp.importers.torch.loading.borrowing import borrowed
+from edgemp.importers.torch.loading.keras import KerasModel, is_keras, signature_of
+from edgemp.importers.torch.loading.normalisers import spare_statistics
+from edgemp.importers.torch.loading.signatures import is_agent, module_and_signature, was_trained_normalised
+from edgemp.importers.torch.loading.traces import check_traced_dropout
+from edgemp.importers.torch.loading.weights import load_weights
+from edgemp.importers.torch.stepping.finding import over_time
+from edgemp.importers.torch.stepping.steppers import RunCaller
+from edgemp.importers.torch.stepping.trials import check_no_dropout_between_steps, on_a_copy
 from edgemp.support.arrays import Float64
-from edgemp.support.files import PathLike
 
 
 @contextmanager
 def open_module(
-    given: Any, output: str | Sequence[str] | None, weights: PathLike | None, trust_pickle: bool
+    given: Any, output: str | Sequence[str] | None, pairs: Mapping[str, str], weights: Weights, trust_pickle: bool
 ) -> Iterator["TorchSource"]:
     loaded = files.load_model(given, trust_pickle)
-    owner, method = (loaded.__self__, loaded.__func__) if inspect.ismethod(loaded) else (loaded, None)
-    model, signature = module_and_signature(owner)
+    is_method = inspect.ismethod(loaded.model)
+    owner, method = (loaded.model.__self__, loaded.model.__func__) if is_method else (loaded.model, None)
+    if is_keras(owner) and (method or weights not in (None, AS_BUILT)):
+        raise EdgempError("Give a Keras model whole, with its weights already loaded, as by model.load_weights().")
+    model, signature = (KerasModel(owner), signature_of(owner)) if is_keras(owner) else module_and_signature(owner)
+    untrained = loaded.draws.parameters_of(model) if loaded.draws and weights is None else []
+    if is_keras(owner) and loaded.draws and weights is None:
+        probes.refuse_untrained(loaded.draws.parameters_of(owner))
     with borrowed(model) as module:
-        if weights is not None:
-            load_weights(module, weights, trust_pickle)
+        if weights is not None and weights is not AS_BUILT:
+            loaded = load_weights(module, weights, trust_pickle)
         if any(map(nn.parameter.is_lazy, module.parameters())):
             raise EdgempError("The model has lazy layers without weights. Call it once, then load its weights.")
         check_traced_dropout(module)
         caller = Caller(module, output, signature, method)
         with _failures_explained():
             caller.set_training(False)
-        yield TorchSource(caller)
+        yield TorchSource(caller, pairs, untrained, _missing_scalers(owner, module, loaded))
 
 
 class TorchSource:
-    def __init__(self, caller: Caller) -> None:
+    def __init__(
+        self, caller: Caller, pairs: Mapping[str, str], untrained: list[str], missing_scalers: dict[str, str]
+    ) -> None:
+        self._pairs = pairs
         self._caller = caller
+        self._untrained = untrained
+        self._missing_scalers = missing_scalers
 
     @cached_property
     def width(self) -> int | None:
-        with _failures_explained():
-            return feeds.certain_width(self._caller)
+        with _failures_explained(), on_a_copy(self._caller) as copy:
+            return feeds.certain_width(copy)
 
     def capture(self, examples: Examples | None) -> Capture:
         if examples is None:
             if self.width is None:
                 raise feeds.unknown_width(self._caller.module)
-            examples = Examples(np.ones((1, self.width)))
+            examples = Examples(np.ones((1, self.width)), is_made_up=True)
         caller, row = replace(self._caller, keys=examples.keys, in_tensordict=examples.in_tensordict), examples.rows[0]
         with _failures_explained():
-            feed, evaluator = _feed_and_resets(caller, examples)
+            feed, evaluator = _feed_and_resets(caller, examples, self._pairs)
             caller = hidden_sites.with_all_dropout(evaluator, feed, row)
             recorder, outputs = caller.recorded(feed, row)
             network = network_of(recorder.builder.wiring, outputs, feed)
-            if has_own_masks := sites.has_own_masks(network):
+            runs.check_steppable(network, recorder.builder.wiring)
+            if isinstance(caller, RunCaller) and recorder.rates:
+                check_no_dropout_between_steps(caller, feed, row)
+            if sites.has_own_masks(network):
                 hidden_sites.check_masks_are_fresh(caller, feed, row)
-        if recorder.exits:
-            warnings.warn(
-                f"Values leave PyTorch through {recorder.exits[0]}, and what is done with them is not followed. If it"
-                " can change the output, as a clip or a branch for rare inputs does, write it in tensor operations.",
-                stacklevel=3,
-            )
-        warn_of_fixed_masks(caller.module, [site.name for site in network.every(sites.Site)])
+            probes.check_trained(evaluator, feed, row, self._untrained)
+            probes.check_rows_are_apart(caller, feed, row)
+            probes.check_batch_size(caller, feed, row, network)
+        check_no_fixed_masks(caller.module, [site.name for site in network.every(sites.Site)])
 
         def run(rows: Float64) -> Float64:
             with _failures_explained():
-                outputs = checks.with_dropout_off(network, rows, np.array([caller.outputs(feed, row) for row in rows]))
+                outputs = checks.with_dropout_off(network, rows, caller.run(feed, rows))
                 if caller.training:
-                    in_eval_mode = np.array([evaluator.outputs(feed, row) for row in rows])
-                    hidden_sites.compare_modes(outputs, in_eval_mode, has_own_masks)
+                    hidden_sites.compare_modes(network, rows, outputs, evaluator.run(feed, rows))
             return outputs
 
-        return Capture(network, run, shapes_of(outputs, feed))
+        return Capture(network, run, shapes_of(outputs, feed), self._missing_scalers)
 
 
-def _feed_and_resets(caller: Caller, examples: Examples) -> tuple[Feed, Caller]:
+def _missing_scalers(owner: Any, module: nn.Module, loaded: files.Loaded) -> dict[str, str]:
+    spare = spare_statistics(loaded.checkpoint, module, loaded.prefix)
+    reasons = {
+        argument: f"The checkpoint also holds {refusals.some(names)}, which the model does not apply. That looks like a"
+        " normaliser or a scaler, and without it the outputs would be wrong. Build the model with it, or give its mean"
+        " and scale"
+        for argument, names in spare.items()
+        if names
+    }
+    if is_agent(owner) and was_trained_normalised(owner):
+        reasons["input_scaler"] = (
+            "The agent was trained behind a VecNormalize, which predict() does not apply. Give that, from"
+            " agent.get_vec_normalize_env() or VecNormalize.load(),"
+        )
+    return reasons
+
+
+def _feed_and_resets(caller: Caller, examples: Examples, pairs: Mapping[str, str]) -> tuple[Feed, Caller]:
     resets = tuple(possible_resets(caller.module))
+    stepped = over_time(caller, examples, pairs)
     try:
-        feed = feeds.find_feed(caller, examples)
+        feed, caller = stepped or (feeds.find_feed(caller, examples), caller)
     except EdgempError:
         if not resets:
             raise
-        with borrowed(caller.module) as module:  # its masks may be missing, or made for another batch
+        with borrowed(caller.module) as module:  # Its masks may be missing, or made for another batch.
             feed = feeds.find_feed(replace(caller, module=module, resets=resets), examples)
     return feed, hidden_sites.with_needed_resets(replace(caller, resets=resets), feed, examples.rows[0])
 
@@ -104,7 +138,7 @@ def _failures_explained() -> Iterator[None]:
         yield
     except EdgempError:
         raise
-    except Exception as error:  # the user's code may raise anything
+    except Exception as error:  # The user's code may raise anything.
         raise EdgempError(
             f"The model failed when called ({refusals.summary(error)}). Check it on typical inputs."
         ) from error

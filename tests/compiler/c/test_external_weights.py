@@ -102,11 +102,20 @@ def test_any_damage_is_refused_and_unbinds(library, work):
         (calibrated(mlp(), variance_heads=[(0, 1)]), METHOD),
         (mlp(), METHOD),
         (FIRST, Method("adjoint")),
+        (replace(FIRST, input_names=tuple("abcde")), METHOD),
     ],
-    ids=["width", "rate", "activation", "variance head", "steps", "method"],
+    ids=["width", "rate", "activation", "variance head", "steps", "method", "names"],
 )
 def test_weights_for_other_code_are_refused(library, work, bundle, method):
     assert bind(library, work, block(bundle, method)) == 2
+
+
+@pytest.mark.parametrize(("field", "names"), [("input_names", "abcde"), ("output_names", "xyz")])
+def test_the_layout_holds_the_order_of_the_names(field, names):
+    def layout(bundle, order):
+        return block(replace(bundle, **{field: tuple(order)}))[4:12].tolist()
+
+    assert layout(FIRST, names) == layout(RETRAINED, names) != layout(RETRAINED, names[::-1])
 
 
 def test_no_value_shapes_the_code():
@@ -117,6 +126,12 @@ def test_no_value_shapes_the_code():
 
     other = replace(every_layer(seed=1), network=every_layer(seed=1).network.rewritten(blanked))
     assert header_of(every_layer(), Method(), "scalar").text == header_of(other, Method(), "scalar").text
+
+
+@pytest.mark.parametrize("instruction_set", ["scalar", "soft_float"])
+def test_two_trainings_in_int8_share_their_code(instruction_set):
+    bundles = [networks.guarded(networks.in_int8(mlp((5, 64, 64, 3), seed=seed))) for seed in (0, 1)]
+    assert len({header_of(each, Method(), instruction_set).text for each in bundles}) == 1
 
 
 def test_it_compiles_for_a_microcontroller(tmp_path):

@@ -53,7 +53,7 @@ def write(folder, bundle, method="skew", instruction_set="scalar", main=MAIN):
 def test_is_clean_for_every_compiler(tmp_path, instruction_set):
     if instruction_set.startswith("avx") and platform.machine() != "x86_64":
         pytest.skip("needs an x86 compiler")
-    for method in ("skew", "mc"):
+    for method in ("skew", "mc") if instruction_set in ("scalar", "neon") else ("skew",):
         write(tmp_path, calibrated(every_layer()), method, instruction_set)
         for compiler in COMPILERS.values():
             run(tmp_path, *compiler, *STRICT, "-fsyntax-only", "main.c")

@@ -2,11 +2,12 @@
 
 import platform
 import re
+from dataclasses import replace
 
 import pytest
 
-import edgemp
 from edgemp.compiler.c.header import GENERIC, Header
+from edgemp.fitting.quantization.layers import Quantizer
 from edgemp.methods import Method
 from tests.compiler.c.support import M4F, STRICT, refusal, run
 from tests.networks import mlp
@@ -50,12 +51,23 @@ def test_predict_only_needs_two_layers_of_workspace_and_has_no_linearize(folder,
     assert "net_linearize" in refusal(folder, "gcc", "-DNET_PREDICT_ONLY", "-fsyntax-only", "main.c")
 
 
+def test_a_predict_only_header_is_as_small_without_the_macro(folder, header):
+    small = Header(BUNDLE, Method("diagonal"), GENERIC, predict_only=True)
+    (folder / "net.h").write_text(small.text)
+    assert sections(folder)[".bss"] == small.workspace_bytes == header.predict_workspace_bytes
+    assert "linearize" not in small.text
+    run(folder, "gcc", "-std=c99", *STRICT, "-DNET_PREDICT_ONLY", "main.c", "-lm")
+    run(folder, "./a.out")
+
+
 @pytest.mark.parametrize("precision", ["float32", "float16", "int8"])
 def test_inline_assembly_can_be_switched_off(folder, precision):
     def has_assembly(*flags):
         return '__asm__("' in run(folder, *M4F, *flags, "-E", "main.c").partition("net_workspace")[2]
 
-    bundle = BUNDLE if precision == "float32" else edgemp.quantize(BUNDLE, to=precision)
+    quantizer = Quantizer(BUNDLE.network, BUNDLE.test_inputs)
+    small = replace(BUNDLE, network=quantizer.network(quantizer.layers if precision == "float16" else []))
+    bundle = BUNDLE if precision == "float32" else small
     (folder / "net.h").write_text(Header(bundle, Method("diagonal"), "scalar").text)
     assert has_assembly() and not has_assembly("-DNET_NO_ASM")
     run(folder, "clang", *STRICT, "-fsyntax-only", "main.c")

@@ -14,7 +14,8 @@ from edgemp.compiler.language.check import IllFormedError, check
 from edgemp.compiler.language.ir import Type
 from edgemp.compiler.language.translate import RuleError, Translator
 from edgemp.compiler.plan.builder import PlanBuilder, callers_array
-from edgemp.rules import language, vectors
+from edgemp.rules import language
+from edgemp.rules.basic import vectors
 from edgemp.support.assets import asset_folder
 
 OUTSIDE = {
@@ -120,7 +121,7 @@ def test_types_that_do_not_fit_are_found(statement):
 def test_no_variable_in_a_rule_is_a_c_keyword_or_a_common_macro():
     reserved = "auto bool case char class const default delete do double enum far long near new register short signed"
     reserved += " small static struct switch template this union unsigned virtual void"
-    trees = [ast.parse(path.read_text()) for path in Path(rules.__file__).parent.glob("*.py")]
+    trees = [ast.parse(path.read_text()) for path in Path(rules.__file__).parent.rglob("*.py")]
     nodes = [node for tree in trees for node in ast.walk(tree)]
     names = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
     names |= {node.arg for node in nodes if isinstance(node, ast.arg)}
@@ -131,6 +132,6 @@ def test_no_variable_in_a_rule_is_a_c_keyword_or_a_common_macro():
 def test_no_rule_has_the_name_of_something_in_a_template():
     templates = "".join(path.read_text() for path in asset_folder("codegen").rglob("*.j2"))
     in_templates = set(re.findall(r"{{ p }}_(\w+)", templates)) - {*vars(language), "load_burst"}
-    trees = [ast.parse(path.read_text()) for path in Path(rules.__file__).parent.glob("*.py")]
+    trees = [ast.parse(path.read_text()) for path in Path(rules.__file__).parent.rglob("*.py")]
     assert "predict" in in_templates
     assert not in_templates & {node.name for tree in trees for node in tree.body if isinstance(node, ast.FunctionDef)}

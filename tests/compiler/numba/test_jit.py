@@ -39,6 +39,7 @@ def test_two_processes_fill_it_at_once_and_new_weights_give_new_results(cache):
     assert assert_predicts(mlp((2, 3, 1), seed=1)).kernel.stats.cache_hits
 
 
+@pytest.mark.usefixtures("warm_predictors")
 def test_damaged_files_are_replaced(cache):
     assert_predicts(BUNDLE)
     truncated, flipped, swapped = sorted(cache.iterdir())

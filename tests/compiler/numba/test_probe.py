@@ -1,7 +1,7 @@
 import numpy as np
 
 from edgemp.compiler.numba.probe import Probe
-from edgemp.compiler.plan import monte_carlo
+from edgemp.compiler.plan.methods import monte_carlo
 from edgemp.compiler.plan.request import Request
 from edgemp.methods import Method
 from tests.trust import bundles

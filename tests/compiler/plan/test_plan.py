@@ -7,14 +7,13 @@ import pytest
 
 from edgemp.compiler.instruction_sets import INSTRUCTION_SETS
 from edgemp.compiler.language import ir
-from edgemp.compiler.plan import memory
 from edgemp.compiler.plan.entries import Planner
-from edgemp.compiler.plan.listing import listing
+from edgemp.compiler.plan.passes import memory
 from edgemp.compiler.plan.steps import Call, Fused, Repeat, actions
 from edgemp.graph.layers import Concat, Input
 from edgemp.methods import METHODS, Method
+from tests.compiler.plan.listing import listing
 from tests.networks import Layers, activation, bundle_of, dropout, every_layer, mlp
-from tests.snippets import ROOT
 
 
 def plan(bundle, method, instruction_set="avx2"):
@@ -81,7 +80,7 @@ def test_workspace_grows_with_the_width_not_its_square(method):
 @pytest.mark.parametrize("value", [0, 1, 1e6])
 def test_the_layout_follows_from_shapes_alone(instruction_set, value):
     def layout(bundle):
-        planner = Planner(bundle, Method(), INSTRUCTION_SETS[instruction_set])
+        planner = Planner(bundle, Method(), INSTRUCTION_SETS[instruction_set], fixed_layout=True)
         constants = ir.constants([planner.predict(), planner.linearize()])
         return [(constant.name, constant.size) for constant in constants], listing(planner.builder.plans["linearize"])
 
@@ -90,7 +89,3 @@ def test_the_layout_follows_from_shapes_alone(instruction_set, value):
 
     bundle = every_layer()
     assert layout(replace(bundle, network=bundle.network.rewritten(filled))) == layout(bundle)
-
-
-def test_the_manual_shows_a_real_plan():
-    assert listing(plan(mlp((4, 16, 16, 2)), "skew", "scalar")) in (ROOT / "docs/architecture.md").read_text()

@@ -219,8 +219,7 @@ def test_other_input_shapes(inputs):
     ("body", "message"),
     [
         ("h = Hardmax(x) y = Gemm(h, W, b)", "Hardmax node 'h'.*not among"),
-        ("y = MaxPool <kernel_shape = [2]> (x)", "MaxPool node 'y'.*convolutional"),
-        ("y = LSTM <hidden_size = 1> (x, W, W)", "LSTM node 'y'.*recurrent"),
+        ("y = ConvTranspose(x, W)", "ConvTranspose node 'y'.*transposed"),
         ("n = RandomNormalLike(b) y = Add(x, n)", "RandomNormalLike.*random"),
         ("d = Dropout(W) y = MatMul(x, d)", "dropout on weights"),
         ("m = ReduceMean <axes = [0]> (x) y = Sub(x, m)", "mixes the rows"),

@@ -15,7 +15,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 import edgemp
 from edgemp import reference
-from edgemp.importers import checks
+from edgemp.importers.finishing import checks
 from edgemp.importers.onnx import evaluation, files
 
 ROWS = np.random.default_rng(0).normal(size=(3, 4)).astype(np.float32)
@@ -164,7 +164,7 @@ def as_a_network(model, inputs):
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_each_of_onnxs_backend_tests_passes_or_is_refused(monkeypatch):
-    monkeypatch.setattr(checks, "rows_to_check", lambda typical: typical)  # for speed: each case has its own answer
+    monkeypatch.setattr(checks, "rows_to_check", lambda rows, _: (rows, 1))  # for speed: each case has its own answer
     verdicts = {}
     for name, model, row, outputs in backend_tests():
         try:

@@ -60,8 +60,11 @@ def test_vec_normalize_goes_in_as_the_input_scaler(sensors):
     agent = agent_of(SAC, env=env)
     expected = agent.predict(env.normalize_obs(raw), deterministic=True)[0]
     np.testing.assert_allclose(plain(agent, raw, input_scaler=env), expected, atol=1e-5)
-    with pytest.warns(UserWarning, match="VecNormalize"):
-        np.testing.assert_allclose(plain(agent, raw), agent.predict(raw, deterministic=True)[0], atol=1e-5)
+    with pytest.raises(edgemp.EdgempError, match=r"VecNormalize.*input_scaler"):
+        plain(agent, raw)
+    np.testing.assert_allclose(
+        plain(agent, raw, input_scaler=(0, 1)), agent.predict(raw, deterministic=True)[0], atol=1e-5
+    )
 
 
 def test_a_bare_policy_keeps_its_own_outputs_with_a_warning():

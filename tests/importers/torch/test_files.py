@@ -1,13 +1,17 @@
 """TorchScript, exported programs, factories and checkpoints."""
 
 import argparse
+import pickle
 import runpy
 import zipfile
+from contextlib import nullcontext
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
 from safetensors.torch import save_file
+from sklearn.preprocessing import StandardScaler
 from torch import nn
 
 import edgemp
@@ -40,6 +44,7 @@ def test_a_saved_model_keeps_its_rates_and_gives_its_width(saver, tmp_path):
     path = tmp_path / ("walker.pt2" if "exported" in saver else "walker.pt")
     SAVERS[saver](models.sequential(), path)
     bundle = edgemp.freeze(path)
+    assert bundle.made_up_rows
     assert (bundle.name, list(sites(bundle).values())) == ("walker", [0.2, 0.1])
     assert_same(bundle, models.sequential())
 
@@ -63,9 +68,9 @@ def test_a_trace_that_moved_dropout_onto_a_skip_is_refused(tmp_path):
     assert_same(edgemp.freeze(reloaded_trace(model.train(), tmp_path / "on.pt"), ROWS), model)
 
 
-def test_a_trace_that_may_have_moved_dropout_is_reported(tmp_path):
+def test_a_trace_that_may_have_moved_dropout_is_refused(tmp_path):
     model = models.Model(lambda m, x: m.fc1(m.drop(x))[:, :4] + x)
-    with pytest.warns(UserWarning, match="traced in eval mode"):
+    with pytest.raises(edgemp.EdgempError, match="traced in eval mode"):
         edgemp.freeze(reloaded_trace(model.eval(), tmp_path / "model.pt"), ROWS)
 
 
@@ -153,13 +158,76 @@ def test_a_numpy_scalar_needs_no_trust(tmp_path):
 def test_a_spare_key_is_left_out_aloud_and_a_spare_layer_only_on_request(tmp_path):
     path = tmp_path / "last.pt"
     torch.save(prefixed("actor.", trained()) | {"actor.log_std": torch.zeros(2)}, path)
-    with pytest.warns(UserWarning, match="'log_std'.*left out"):
+    with pytest.warns(UserWarning, match=r"'log_std'.*leaves out"):
         assert_same(edgemp.freeze(FACTORY, ROWS, weights=path), trained())
-    torch.save(prefixed("actor.", trained().append(nn.Linear(2, 2))), path)
-    with pytest.raises(edgemp.EdgempError, match=r"may lack a layer.*'8.bias'.*last.pt:actor"):
+    torch.save(prefixed("actor.", trained()) | {"actor.value.weight": torch.zeros(2)}, path)
+    with pytest.raises(edgemp.EdgempError, match=r"may lack a layer.*'value.weight'.*last.pt:actor"):
         edgemp.freeze(FACTORY, ROWS, weights=path)
-    with pytest.warns(UserWarning, match="'8.weight'.*left out"):
+    with pytest.warns(UserWarning, match=r"'value.weight'.*leaves out"):
         assert_same(edgemp.freeze(FACTORY, ROWS, weights=f"{path}:actor"), trained())
+    torch.save(prefixed("actor.", trained().append(nn.Linear(2, 2))), path)
+    with pytest.raises(edgemp.EdgempError, match=r"lacks the layers for '8.bias'"):
+        edgemp.freeze(FACTORY, ROWS, weights=f"{path}:actor")
+
+
+MEAN, STD = torch.arange(4.0), torch.arange(1.0, 5.0)
+
+
+@pytest.mark.parametrize(
+    ("spare", "argument"),
+    [
+        ({"obs_norm_state_dict": {"_mean": MEAN[None], "_var": STD[None]}}, "input_scaler"),
+        ({"actor_obs_normalizer._mean": MEAN, "actor_obs_normalizer._std": STD}, "input_scaler"),
+        ({"running_mean_std.running_mean": MEAN, "running_mean_std.running_var": STD}, "input_scaler"),
+        ({"actor.obs_rms.mean": MEAN, "actor.obs_rms.std": STD}, "input_scaler"),
+        ({"stats": {"mu": MEAN.tolist(), "sigma": STD.tolist()}}, "input_scaler"),
+        ({"mean": 0.13, "std": 0.3}, "input_scaler"),
+        ({"preprocessing": StandardScaler().fit(ROWS)}, "input_scaler"),
+        ({"scaler": (MEAN, STD)}, "input_scaler"),
+        ({"yMean": MEAN[:2], "yStd": STD[:2]}, "output_scaler"),
+        ({"std": STD[:2], "mean_reward": 3.0, "std_reward": 1.0, "max_lr": 0.1, "min_delta": 0.1}, None),
+        ({"scaler": {"scale": 65536.0, "growth_factor": 2.0}}, None),
+        ({"critic_obs_normalizer._mean": MEAN, "value_mean_std.running_mean": MEAN[:1]}, None),
+        ({"q1": nn.Sequential(nn.LayerNorm(3), nn.Tanh(), nn.BatchNorm1d(3)).state_dict()}, None),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:The checkpoint also holds")
+def test_a_normaliser_anywhere_in_a_checkpoint_must_be_given(spare, argument, tmp_path):
+    torch.save(prefixed("actor.", trained()) | spare, tmp_path / "last.pt")
+    freeze = partial(edgemp.freeze, FACTORY, ROWS, weights=f"{tmp_path}/last.pt:actor", trust_pickle=True)
+    if argument:
+        with pytest.raises(edgemp.EdgempError, match=f"does not apply.*{argument}"):
+            freeze()
+    assert_same(freeze(**{argument or "input_scaler": (0, 1) if argument else None}), trained())
+
+
+@pytest.mark.parametrize(
+    ("steps", "is_trained"),
+    [
+        ("pass", False),
+        ("torch.manual_seed(3); nn.init.orthogonal_(model.actor.weight); model.actor.bias.data.zero_()", False),
+        ("model.critic.load_state_dict(SAVED)", False),
+        ("model.actor.load_state_dict(SAVED)", True),
+        ("model.actor.load_state_dict(SAVED, assign=True)", True),
+        (
+            "sgd = torch.optim.SGD(model.parameters()); model(torch.ones(4)).backward(); sgd.step(); sgd.zero_grad()",
+            True,
+        ),
+    ],
+)
+def test_a_factory_must_not_leave_the_weights_that_it_uses_random(steps, is_trained, tmp_path):
+    (tmp_path / "make.py").write_text(
+        "import torch\nfrom torch import nn\n"
+        "SAVED = {'weight': torch.ones(1, 4), 'bias': torch.ones(1)}\n"
+        "class Policy(nn.ModuleDict):\n"
+        "    def forward(self, x): return self.actor(x)\n"
+        "def build():\n"
+        "    model = Policy({'actor': nn.Linear(4, 1), 'critic': nn.Linear(4, 1)})\n"
+        f"    {steps}\n"
+        "    return model\n"
+    )
+    with nullcontext() if is_trained else pytest.raises(edgemp.EdgempError, match=r"random.*--weights"):
+        assert edgemp.freeze(f"{tmp_path}/make.py:build", ROWS, allow_deterministic=True).outputs == 1
 
 
 def test_a_prefix_chooses_among_networks(tmp_path):
@@ -209,7 +277,8 @@ def test_a_factory_file_may_import_its_neighbours_and_repeats(tmp_path):
         "if __name__ == '__main__':\n"
         "    raise SystemExit('training')\n"
     )
-    first, second = (edgemp.freeze(f"{tmp_path}/walker.py:Net") for _ in range(2))
+    torch.save({"fc.weight": torch.ones(2, 4), "fc.bias": torch.ones(2)}, tmp_path / "last.pt")
+    first, second = (edgemp.freeze(f"{tmp_path}/walker.py:Net", weights=tmp_path / "last.pt") for _ in range(2))
     assert (sites(first), first.sha256) == ({"dropout": 0.3}, second.sha256)
 
 
@@ -230,8 +299,9 @@ def test_code_in_a_pickle_runs_only_when_trusted(tmp_path):
     with pytest.raises(edgemp.EdgempError, match=r"runs code.*--trust-pickle"):
         edgemp.freeze(path)
     assert not marker.exists()
-    with pytest.warns(UserWarning, match="'mean'.*input_scaler"):
-        assert_same(edgemp.freeze(path, trust_pickle=True), trained())
+    with pytest.raises(edgemp.EdgempError, match=r"'mean'.*input_scaler"):
+        edgemp.freeze(path, trust_pickle=True)
+    assert_same(edgemp.freeze(path, trust_pickle=True, input_scaler=(0, 1)), trained())
     assert marker.exists()
 
 
@@ -261,15 +331,20 @@ def test_a_bare_state_dict_is_never_guessed_at(tmp_path):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("model.h5", b"\x89HDF", "Keras.*tf2onnx"),
-        ("model.keras", b"PK", "Keras.*tf2onnx"),
+        ("model.h5", b"\x89HDF", "Keras cannot open"),
+        ("model.keras", b"PK", "Keras cannot open"),
         ("model.tflite", b"TFL3", "TensorFlow"),
         ("model.emp", b"PK", "already a bundle"),
         ("model.py", b"", "model.py:build"),
         ("model.pt", b"", "damaged"),
-        ("model.pt", b"version 1 of a pointer to a large file", "damaged"),
+        ("model.pt", b"version https://git-lfs.example/spec", "Git LFS pointer"),
+        ("model.json", b'{"layers": []}', "is JSON"),
+        ("model.npz", b"PK", "file of arrays"),
+        ("model.pkl", pickle.dumps(StandardScaler()), "scikit-learn.*skl2onnx"),
+        ("model.bin", b"weights in a format of their own", "cannot be read as ONNX, TorchScript"),
+        ("model.onnx", b"weights in a format of their own", "is not an ONNX file"),
         ("model.pt2", b"PK\x03\x04 cut short", "damaged"),
-        ("model.safetensors", b"\x08 cut short", "damaged"),
+        ("model.safetensors", b"\x08 cut short", "cannot be read"),
         ("model.onnx", b"", "damaged"),
         ("model.onnx", b"\x08\x07\x3a\xff\xff", "damaged"),
     ],
@@ -284,7 +359,7 @@ def test_files_that_are_no_model(name, content, message, tmp_path):
     ("model", "message"),
     [
         ("missing.pt", "Cannot read the model missing.pt"),
-        ("missing.py:build", "Cannot build.*FileNotFoundError"),
+        ("missing.py:build", "Cannot build.*no file"),
         ("tests.importers.models:missing", "has no 'missing'"),
         ("torch.nn:Linear", "needs no arguments"),
         ("builtins:dict", "must return an nn.Module"),
@@ -294,3 +369,8 @@ def test_files_that_are_no_model(name, content, message, tmp_path):
 def test_models_that_cannot_be_found(model, message):
     with pytest.raises(edgemp.EdgempError, match=message):
         edgemp.freeze(model)
+
+
+def test_an_export_in_eval_mode_keeps_dropout_off_a_skip():
+    model = models.Model(lambda m, x: m.fc1(m.drop(x))[:, :4] + x).eval()
+    assert_same(edgemp.freeze(torch.export.export(model, (EXAMPLE,)), ROWS), model)

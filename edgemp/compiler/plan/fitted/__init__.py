@@ -1,0 +1,1 @@
+"""Plan what the fitted steps add to a prediction."""

@@ -1,0 +1,1 @@
+"""Plan each method: the sweeps through a network's layers, sampling, and the mixing of an ensemble's members."""

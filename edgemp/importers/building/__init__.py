@@ -1,0 +1,1 @@
+"""The second stage: turn the operations that a front end reports into the nodes of a network."""

@@ -1,0 +1,62 @@
+"""Borrow a user's model, and give it back as it was."""
+
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+
+from edgemp.importers.torch.internals import REGISTRIES, copy_with, tree_map_only, unvalidated_distributions
+from edgemp.importers.torch.recording.observer import HALF_TYPES
+
+
+@contextmanager
+def borrowed(model: nn.Module) -> Iterator[nn.Module]:
+    """Yield the model on copies of its tensors, on the CPU and in at least float32. Restore modes and random state."""
+    with unvalidated_distributions(), torch.random.fork_rng(devices=[]):
+        if isinstance(model, torch.jit.ScriptModule):
+            yield copy_with(model, _working_copy)
+        else:
+            with _on_copies(model):
+                yield model
+
+
+@contextmanager
+def _on_copies(model: nn.Module) -> Iterator[None]:
+    """Swap the tensors, because `deepcopy` fails on old-style weight_norm and on much that models refer to."""
+    modules = [module for module in model.modules() if not isinstance(module, torch.jit.ScriptModule)]
+    saved = [(module, dict(vars(module))) for module in modules]
+    copies: dict[int, object] = {}  # They are kept by identity, so that tied weights stay tied.
+
+    def copy_of(value: object) -> object:
+        return copies.setdefault(id(value), _copy_of(value))
+
+    try:
+        for module, attributes in saved:
+            vars(module).update({name: copy_of(value) for name, value in attributes.items()})
+            for group in REGISTRIES:
+                vars(module)[group] = {name: copy_of(value) for name, value in attributes[group].items()}
+        yield
+    finally:
+        for module, attributes in saved:
+            vars(module).clear()
+            vars(module).update(attributes)
+
+
+def _copy_of(value: object) -> object:
+    if isinstance(value, torch.jit.ScriptModule):
+        return copy_with(value, _working_copy)
+    if type(value) in (list, tuple, deque, dict):  # It may hold a state, which a call changes in place.
+        return tree_map_only(Tensor, _copy_of, value)
+    if not isinstance(value, Tensor) or nn.parameter.is_lazy(value):
+        return value
+    copy = _working_copy(value)
+    return nn.Parameter(copy, requires_grad=False) if isinstance(value, nn.Parameter) else copy
+
+
+def _working_copy(tensor: Tensor) -> Tensor:
+    if tensor.is_meta:  # It is a template that is only ever called with other weights, as under vmap.
+        return tensor
+    dtype = torch.float32 if tensor.dtype in HALF_TYPES else tensor.dtype
+    return tensor.detach().to("cpu", dtype, copy=True).to_dense()

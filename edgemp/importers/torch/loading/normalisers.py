@@ -1,0 +1,124 @@
+"""Find the statistics that a training library keeps beside a network, and applies outside it.
+
+A network that is frozen without them runs and gives plausible numbers, so nothing later would notice. They are known by
+the words in their names, because each library lays out its checkpoints differently.
+"""
+
+import re
+from collections.abc import Iterator, Mapping
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+_CENTRES = {"mean", "means", "mu", "center", "centre", "median", "min", "mins", "offset", "shift", "loc"}
+_SPREADS = {"std", "stds", "stddev", "sigma", "var", "variance", "scale", "scales", "max", "range"}
+_INPUTS = {"x", "in", "input", "inputs", "obs", "observation", "observations", "feature", "features"}
+_OUTPUTS = {"y", "out", "output", "outputs", "target", "targets", "label", "labels"}
+_NORMALISER = re.compile(r"scalers?|rms|(vec)?(normali|standardi)[sz].*")
+# These belong to training, or to the critic of a policy.
+_UNRELATED = re.compile(
+    r"optim.*|sched.*|lr|grad.*|amp|rew(ard)?s?|ret(urn)?s?|loss(es)?|adv(antage)?s?|log(std)?|noise|best|metrics?"
+    r"|history|episodes?|critics?|privileged|value|vf|discriminator"
+)
+_MAX_NESTING = 6
+
+
+def spare_statistics(contents: Any, model: nn.Module, prefix: str) -> dict[str, list[str]]:
+    """Name the statistics in a checkpoint that `model` lacks, under the argument of `freeze` that would supply them.
+
+    `prefix` is where the model itself lies in the checkpoint.
+    """
+    own = [tensor.detach().double().numpy().ravel() for tensor in _tensors_of(model)]
+    copies = tuple(f".{name}" for name in model.state_dict())  # A target network has the model's own names.
+    leaves = dict(_leaves(contents, "", _MAX_NESTING))
+    spare = {}
+    for path, values in leaves.items():
+        is_in_model = f".{path}".endswith(copies) or any(_are_same(values, each) for each in own)
+        if values.size and not is_in_model and _may_be_a_statistic(path, leaves, _words(prefix)):
+            spare[path] = values.size
+    found: dict[str, list[str]] = {"input_scaler": [], "output_scaler": []}
+    for path, size in spare.items():
+        if _is_a_scaler(path, size, list(spare)):
+            words = _words(path) - _words(prefix)
+            found["output_scaler" if words & _OUTPUTS and not words & _INPUTS else "input_scaler"].append(path)
+    return found
+
+
+def _may_be_a_statistic(path: str, leaves: Mapping[str, Any], own_words: set[str]) -> bool:
+    words, (parent, dot, last) = _words(path), path.rpartition(".")
+    if last in ("weight", "bias") or any(map(_UNRELATED.fullmatch, words - own_words)):
+        return False
+    if f"{parent}{dot}growth_factor" in leaves:  # It is the loss scaler of mixed-precision training.
+        return False
+    if f"{parent}{dot}num_batches_tracked" in leaves and not _says_what_it_scales(words):  # It is a BatchNorm layer.
+        return False
+    return bool(words & (_CENTRES | _SPREADS)) or any(map(_NORMALISER.fullmatch, words))
+
+
+def _is_a_scaler(path: str, size: int, others: list[str]) -> bool:
+    """A lone `std` is a policy's action noise, and a lone number such as `max_steps` is a setting."""
+    words = _words(path)
+    if words & (_CENTRES | _SPREADS) and (_says_what_it_scales(words) or (size > 1 and words & _CENTRES)):
+        return True
+    if size > 1 and any(map(_NORMALISER.fullmatch, words)):
+        return True
+    last = _words(path.rpartition(".")[2])
+    if size == 1 and last - _CENTRES - _SPREADS - _OUTPUTS - {"data", "train", "running", "norm"}:
+        return False
+    # What is left counts if it is one of a pair, as `mean` and `std` are.
+    partners = _SPREADS if words & _CENTRES else _CENTRES
+    subject = words - _CENTRES - _SPREADS
+    return any(_words(other) & partners and _words(other) - _CENTRES - _SPREADS == subject for other in others)
+
+
+def _says_what_it_scales(words: set[str]) -> bool:
+    return bool(words & _INPUTS) or any(map(_NORMALISER.fullmatch, words))
+
+
+def _words(path: str) -> set[str]:
+    return {word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", path)}
+
+
+def _leaves(contents: Any, path: str, depth: int) -> Iterator[tuple[str, Any]]:
+    """Yield every array and number in a checkpoint with its path, also from inside pickled objects."""
+    if isinstance(contents, Tensor):
+        contents = contents.detach().double().numpy() if _is_plain(contents) else np.zeros(0)
+    if isinstance(contents, list | tuple) and contents and all(isinstance(item, float) for item in contents):
+        contents = np.array(contents)
+    if isinstance(contents, np.ndarray | Real):
+        if np.asarray(contents).dtype.kind == "f":
+            yield path, np.asarray(contents).ravel()
+        return
+    parts: Any = ()
+    if isinstance(contents, nn.Module):
+        parts = contents.state_dict().items()
+    elif isinstance(contents, Mapping):
+        parts = contents.items()
+    elif isinstance(contents, list | tuple):
+        parts = enumerate(contents)
+    elif hasattr(contents, "__dict__") and not callable(contents):
+        parts = vars(contents).items()
+    for key, part in parts if depth else ():
+        yield from _leaves(part, f"{path}.{key}" if path else str(key), depth - 1)
+
+
+def _tensors_of(model: nn.Module) -> Iterator[Tensor]:
+    """A factory may have copied the statistics into buffers or plain attributes of its own."""
+    attributes = (value for module in model.modules() for value in vars(module).values())
+    for value in (*model.parameters(), *model.buffers(), *attributes):
+        if isinstance(value, Tensor) and _is_plain(value):
+            yield value
+
+
+def _is_plain(tensor: Tensor) -> bool:
+    has_values = not (tensor.is_meta or nn.parameter.is_lazy(tensor))
+    return has_values and tensor.is_floating_point() and tensor.layout == torch.strided
+
+
+def _are_same(first: Any, second: Any) -> bool:
+    """Constant arrays, such as a fresh bias, would match by chance."""
+    is_comparable = first.shape == second.shape and first.size > 1 and np.ptp(first) > 0
+    return is_comparable and np.allclose(first, second, rtol=1e-6, atol=0)

@@ -1,0 +1,1 @@
+"""Find the state of a PyTorch model, and call the model one time step after another."""

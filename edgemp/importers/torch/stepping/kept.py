@@ -1,0 +1,142 @@
+"""Find a state that a model keeps by itself, and the values that every state starts from."""
+
+import warnings
+from collections import deque
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from edgemp.graph.layers import MAX_NODES
+from edgemp.importers.capture import Feed
+from edgemp.importers.refusals import refusal
+from edgemp.importers.runs import rows_near
+from edgemp.importers.torch.internals import tree_map_only
+from edgemp.importers.torch.stepping.attributes import (
+    Attribute,
+    changed,
+    copied,
+    is_alike,
+    real_tensors,
+    reset,
+    snapshot,
+)
+from edgemp.importers.torch.stepping.steppers import Place, Stepper
+from edgemp.importers.torch.stepping.trials import on_a_copy
+from edgemp.support.arrays import Float64
+
+_LONGEST_HISTORY = 128
+# A test such as `count % 500 == 0` or `count > 1000` comes out differently for one of these than for a small count.
+_COUNTS = (720_720 * 10_000, 720_720 * 10_000 - 1, 720_720 * 10_000 - 2)
+
+
+def with_kept_state(stepper: Stepper, feed: Feed, row: Float64) -> Stepper:
+    """Call the model a few times, and take the attributes that follow its inputs as its state."""
+    rows = rows_near(row, _LONGEST_HISTORY + 2)
+    with on_a_copy(stepper) as copy:
+        start = snapshot(copy.module)
+        first = later = _after(copy, feed, rows[0])
+        if not changed(start, first):
+            return stepper
+        for each in rows[2:]:  # A history may grow until it is full.
+            for queue in (key.get(copy.module) for key, value in later.items() if isinstance(value, deque)):
+                queue.extend(list(queue)[-1:] * (min(queue.maxlen or 0, MAX_NODES) - len(queue)))
+            earlier, later = later, _after(copy, feed, each)
+            if all(is_alike(earlier.get(key), value) for key, value in later.items()):
+                break
+    with on_a_copy(stepper) as copy:
+        otherwise = _after(copy, feed, rows[1])
+    moving = {*changed(earlier, later), *changed(first, otherwise)}
+    states = [
+        key for key in later if key in moving and real_tensors(later[key]) and is_alike(earlier.get(key), later[key])
+    ]
+    counters = {key: later[key] for key in later if key in moving and _is_count(later[key])}
+    flags = {key: later[key] for key in changed(start, later) if key not in moving and not real_tensors(later[key])}
+    start |= _after_reset(stepper, start, states)
+    fresh: dict[Place, Any] = {key: start.get(key) for key in (*states, *counters, *flags)}
+    state: dict[Place, Any] = {key: _initial(start.get(key), later[key]) for key in states}
+    state.update({**counters, **flags}.items())
+    stepper = replace(stepper, state={**stepper.state, **state}, fresh={**stepper.fresh, **fresh})
+    _check_counters(stepper, feed, rows[:3], counters)
+    return stepper
+
+
+def with_layers_initial_values(stepper: Stepper, feed: Feed, row: Float64) -> Stepper:
+    """A model that starts from None may then hand its recurrent layers something other than zeros."""
+    if all(is_alike(stepper.fresh[place], tree) for place, tree in stepper.state.items()):
+        return stepper
+    recordings = []
+    for state in (stepper.fresh, stepper.state):
+        with on_a_copy(replace(stepper, state=state)) as copy:
+            recordings.append(copy.recorded(feed, row)[0].builder.wiring)
+    first, later = recordings
+    values: dict[int, float] = {}
+    for (given, _), (followed, _) in zip(first.layer_states, later.layer_states, strict=False):
+        if given.is_constant and given.shape == followed.shape:
+            values |= zip(followed.units.tolist(), given.numbers.tolist(), strict=True)
+    state = copied(stepper.state)
+    for tensor, units in zip(real_tensors(list(state.values())), later.state_units.values(), strict=True):
+        numbers = map(values.get, units.ravel().tolist(), tensor.flatten().tolist())
+        tensor.copy_(torch.tensor(list(numbers)).view(tensor.shape))
+    return replace(stepper, state=state)
+
+
+def _after(stepper: Stepper, feed: Feed, row: Float64) -> dict[Attribute, Any]:
+    stepper.outputs(feed, row)
+    return snapshot(stepper.module)
+
+
+def _initial(start: Any, later: Any) -> Any:
+    """A state that the first call creates is taken to start at zero. Stepping beside the model will tell."""
+    return start if is_alike(start, later) else tree_map_only(Tensor, torch.zeros_like, later)
+
+
+def _after_reset(stepper: Stepper, start: Mapping[Attribute, Any], states: list[Attribute]) -> dict[Attribute, Any]:
+    """A model that has been used holds what its last run left, which is no place for a fresh state to start."""
+    if not states:
+        return {}
+    with on_a_copy(stepper) as copy:
+        method = reset(copy.module)
+        fresh = snapshot(copy.module)
+    fresh = {key: fresh[key] for key in changed(start, fresh) if key in states}
+    for key in states:
+        tensors = real_tensors(start.get(key))
+        if key in fresh and any(map(torch.any, tensors)):
+            warnings.warn(
+                f"A fresh state is what {method}() leaves, and not what {str(key)!r} holds now.", stacklevel=2
+            )
+        elif method is None and any(tensor.min() < tensor.max() for tensor in tensors):
+            advice = "If an earlier run left that, reset the model and freeze it again."
+            warnings.warn(f"A fresh state is what {str(key)!r} holds now. {advice}", stacklevel=2)
+    return fresh
+
+
+def _is_count(value: object) -> bool:
+    if isinstance(value, Tensor):
+        return not value.is_floating_point() and value.dtype != torch.bool
+    return type(value) in (int, float)
+
+
+def _check_counters(stepper: Stepper, feed: Feed, rows: Float64, counters: Mapping[Attribute, Any]) -> None:
+    """A count may first matter long after the steps that are compared, as when a state is cleared now and then."""
+
+    def outputs(counts: Mapping[Any, Any]) -> Float64 | None:
+        with on_a_copy(replace(stepper, fresh={**stepper.fresh, **stepper.state, **counts})) as copy:
+            try:
+                return copy.run(feed, rows)
+            except Exception:  # A count that is an index may be out of range.
+                return None
+
+    usual = outputs({}) if counters else None
+    for key, value in counters.items():
+        for count in _COUNTS:
+            other = outputs({key: value * 0 + count})
+            if usual is not None and (other is None or not np.array_equal(other, usual, equal_nan=True)):
+                raise refusal(
+                    f"the counter {str(key)!r}",
+                    "the outputs depend on it, and only floating-point tensors can be a state. Keep it in one, or give"
+                    " it as an input. For a ring buffer, shift the history with torch.cat or torch.roll.",
+                )

@@ -1,0 +1,1 @@
+"""Rules that apply what the fitted steps found."""

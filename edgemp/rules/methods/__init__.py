@@ -1,0 +1,1 @@
+"""Rules that belong to a method: drawing masks, summing covariances and mixing cases."""

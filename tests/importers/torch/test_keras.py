@@ -1,0 +1,121 @@
+"""Keras models on the PyTorch back end, held to Keras's own outputs and to its own dropout."""
+
+import os
+
+import numpy as np
+import pytest
+import torch
+
+import edgemp
+from edgemp import reference
+from edgemp.graph.layers import Dropout
+from tests.importers.models import sites
+
+os.environ["KERAS_BACKEND"] = "torch"
+import keras
+from keras import layers
+
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
+
+WINDOWS = np.random.default_rng(0).normal(size=(8, 12, 3)).astype(np.float32)
+
+
+def sequential(*middle):
+    keras.utils.set_random_seed(0)
+    return keras.Sequential([keras.Input((12, 3)), *middle, layers.Flatten(), layers.Dense(2, name="head")])
+
+
+def assert_same(bundle, model, inputs=WINDOWS, rows=WINDOWS):
+    expected = model(inputs, training=False).detach()
+    np.testing.assert_allclose(reference.plain(bundle.network, rows.reshape(8, -1)), expected, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("suffix", ["", ".keras", ".h5"])
+def test_a_model_or_its_file_keeps_its_dropout(suffix, tmp_path):
+    model = sequential(
+        layers.Conv1D(4, 3, padding="causal", dilation_rate=2, activation="relu"),
+        layers.BatchNormalization(moving_mean_initializer="ones"),
+        layers.SpatialDropout1D(0.1, name="channels"),
+        layers.MaxPooling1D(5, 2, padding="same"),
+        layers.SeparableConv1D(4, 2, strides=2, padding="same"),
+        layers.Dropout(0.25, seed=1, name="units"),
+        layers.AveragePooling1D(2, padding="same"),
+    )
+    if suffix:
+        model.save(tmp_path / f"model{suffix}")
+    before = model.get_weights()
+    bundle = edgemp.freeze(tmp_path / f"model{suffix}" if suffix else model, WINDOWS.reshape(8, -1))
+    assert_same(bundle, model)
+    assert [(site.rate, site.channels) for site in bundle.network.every(Dropout)] == [(0.1, 4), (0.25, None)]
+    assert "units" in sites(bundle)
+    np.testing.assert_equal(model.get_weights(), before)
+
+
+def test_the_variance_is_that_of_keras_in_training():
+    model = sequential(layers.Conv1D(6, 3), layers.SpatialDropout1D(0.2), layers.Conv1D(3, 3), layers.Dropout(0.1))
+    expected = model(np.repeat(WINDOWS[:1], 8000, 0), training=True).detach().std(0)
+    variance = edgemp.compile(edgemp.freeze(model, WINDOWS))(WINDOWS[0].ravel())[1]
+    np.testing.assert_allclose(variance**0.5, expected, rtol=0.04)
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        lambda: layers.LSTM(5, return_sequences=True, bias_initializer="normal"),
+        lambda: layers.Bidirectional(layers.GRU(5, bias_initializer="normal")),
+        lambda: layers.GRU(5, use_bias=False, go_backwards=True, return_sequences=True),
+    ],
+)
+def test_a_recurrent_layer_behind_a_convolution_is_one_loop(layer):
+    model = sequential(layers.Conv1D(4, 3, activation="relu"), layer(), layers.Dropout(0.1))
+    bundle = edgemp.freeze(model, WINDOWS)
+    assert_same(bundle, model)
+    assert len(bundle.network.nodes) < 15
+
+
+def test_augmentation_is_left_out():
+    augment = layers.Reshape((12, 3, 1)), layers.RandomFlip(), layers.RandomRotation(0.2)
+    model = sequential(*augment, layers.Conv2D(2, 2), layers.Dropout(0.1))
+    assert_same(edgemp.freeze(model, WINDOWS), model)
+
+
+class OwnDropout(layers.Layer):
+    def call(self, x, training=False):
+        return keras.random.dropout(x, 0.25) if training else x
+
+
+def test_dropout_in_a_layer_of_ones_own_is_found():
+    model = sequential(layers.Dense(4), layers.GlobalMaxPooling1D(), OwnDropout())
+    bundle = edgemp.freeze(model, WINDOWS)
+    assert list(sites(bundle).values()) == [0.25]
+    assert_same(bundle, model)
+
+
+@pytest.mark.filterwarnings("ignore:Declared dropout")
+def test_named_inputs_and_layers():
+    first, second = keras.Input((12, 3), name="a"), keras.Input((2,), name="b")
+    joined = layers.Concatenate()([layers.GlobalAveragePooling1D()(first), second])
+    model = keras.Model({"a": first, "b": second}, layers.Dense(2, name="head")(joined))
+    inputs = {"a": WINDOWS, "b": WINDOWS[:, 0, :2]}
+    bundle = edgemp.freeze(model, inputs, dropout={"before:head": 0.5})
+    assert_same(bundle, model, inputs, np.c_[WINDOWS.reshape(8, -1), inputs["b"]])
+    assert sites(bundle) == {"before:head": 0.5}
+
+
+@pytest.mark.parametrize(
+    ("layer", "message"),
+    [
+        (lambda: layers.GaussianDropout(0.1), "GaussianDropout.*other mathematics"),
+        (lambda: layers.GRU(2, dropout=0.1), "GRU.*holds a mask"),
+        (lambda: layers.Conv1DTranspose(2, 3), "transposed convolutions"),
+    ],
+)
+def test_layers_that_are_refused(layer, message):
+    with pytest.raises(edgemp.EdgempError, match=message):
+        edgemp.freeze(sequential(layer()), WINDOWS)
+
+
+def test_a_file_with_code_in_it_is_not_run(tmp_path):
+    sequential(layers.Lambda(lambda x: torch.relu(x), output_shape=(12, 3))).save(tmp_path / "model.h5")
+    with pytest.raises(edgemp.EdgempError, match="safe mode"):
+        edgemp.freeze(tmp_path / "model.h5")
