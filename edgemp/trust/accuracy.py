@@ -19,7 +19,7 @@ _STANDARD_ERRORS = 3
 _CLEARLY_WORSE, _HARDLY_BETTER = 1.05, 0.98  # These are ratios of an output's RMSE to a constant's.
 _LEAST_SLACK, _MOST_SLACK = 0.05, 0.1
 _STRETCHES = 10
-_LEAST_COVERAGE_AT_REST = 0.5
+_MOST_STDS_AT_REST = 3.5
 _CALIBRATION_CHANCE = 1.3  # The intervals' width was itself fitted to a sample, half as large again as the judged one.
 _LONGEST_SHIFT, _SHIFTED_ROWS = 10, 4_000
 _OUT_OF_STEP = 3  # A slow truth that holds its last value fits at most twice as well once it is shifted.
@@ -131,18 +131,22 @@ def unflagged_incidents(missed: Mapping[str, float]) -> Iterator[Finding]:
         )
 
 
-def misses_at_rest(is_covered: Mapping[str, Float64]) -> Iterator[Finding]:
-    """`is_covered` is for the idle rows that were set aside. The other figures say little about a rest."""
+def misses_at_rest(z_scores: Mapping[str, Float64], factors: Sequence[float]) -> Iterator[Finding]:
+    """`z_scores` are for the idle rows that were set aside. The other figures say little about a rest.
+
+    A rest is one state, and sound intervals miss one state in ten by a little. So only a wide miss is a fault.
+    """
     cases = {
-        label: f"has a coverage of {hits.mean():.0%}"
-        for label, hits in is_covered.items()
-        if len(hits) >= _FEWEST_ROWS and hits.mean() < _LEAST_COVERAGE_AT_REST
+        label: f"is off by {np.median(z):.1f} stds"
+        for (label, z), factor in zip(z_scores.items(), factors, strict=True)
+        if len(z) >= _FEWEST_ROWS and np.median(z) > max(_MOST_STDS_AT_REST, factor)
     }
     if cases:
         yield Finding(
-            "misses_at_rest",
-            f"On the idle rows that were set aside, the intervals mostly miss: {listed(cases)}.",
-            "If the model is used at rest, train it on such rows, or give --keep-all to widen the intervals.",
+            POOR_COVERAGE,
+            f"On most of the idle rows that were set aside, the intervals miss and the status is 0: {listed(cases)}.",
+            "If the model is not used at rest, cut those rows from the log. If it is, train it on such rows,"
+            " or give --keep-all to widen the intervals.",
         )
 
 

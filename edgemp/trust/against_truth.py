@@ -47,7 +47,8 @@ def against_values(
         found += accuracy.unflagged_incidents(dict(zip(labels, missed.tolist(), strict=True)))
         if factor is not None:
             is_idle = ~log.without("idle")[log.usable] & ~is_flagged
-            found += accuracy.misses_at_rest(dict(zip(labels, is_covered[is_idle].T, strict=True)))
+            at_rest = dict(zip(labels, everywhere.z_scores[is_idle].T, strict=True))
+            found += accuracy.misses_at_rest(at_rest, factor.tolist())
     report = replace(
         report,
         findings=found,

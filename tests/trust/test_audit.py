@@ -203,11 +203,13 @@ def test_bad_arguments_are_named(arguments, message):
         edgemp.audit(**{"bundle": bundles.healthy(), "inputs": INPUTS} | arguments)
 
 
-def test_errors_at_rest_are_reported_although_those_rows_are_set_aside():
+@pytest.mark.parametrize(("stds", "fails"), [(2, False), (5, True)])
+def test_a_wide_miss_at_rest_fails_although_those_rows_are_set_aside(stds, fails):
     bundle, random = bundles.healthy(), np.random.default_rng(0)
     moving = bundles.rows(1000)
     x = np.r_[moving[0] + 1e-3 * random.normal(size=(1000, moving.shape[1])), moving]
     y = edgemp.compile(bundle)(x)[0] + 0.01 * random.normal(size=(2000, bundle.outputs))
     calibrated = edgemp.calibrate(bundle, x[1000:], y[1000:])
-    y[:1000] += 4 * edgemp.compile(calibrated)(x[0])[1] ** 0.5
-    assert "misses_at_rest" in [each.kind for each in edgemp.audit(calibrated, x, y, masks=200).findings]
+    y[:1000] += stds * edgemp.compile(calibrated)(x[0])[1] ** 0.5
+    found = edgemp.audit(calibrated, x, y, masks=200).findings
+    assert any(each.kind == "poor_coverage" and "idle rows" in each.evidence for each in found) == fails
