@@ -136,13 +136,14 @@ def test_an_input_that_the_model_ignores_takes_no_bits():
 
 @pytest.mark.parametrize("is_frozen", [True, False])
 def test_sensors_of_very_different_noise_both_keep_their_variance(is_frozen):
-    """Two joints have a small network each."""
+    """Two joints have a small network each. They share their inputs, but for a loud one that only the first reads."""
 
     def apart(index, dense):
-        rows, columns = (np.arange(size) < size // 2 for size in dense.weight.shape)
-        return replace(dense, weight=dense.weight * (rows[:, None] == columns))
+        is_first, reads_first = (np.arange(size) < size // 2 for size in dense.weight.shape)
+        is_read = is_first[:, None] | (np.arange(4) != 1) if len(reads_first) == 4 else is_first[:, None] == reads_first
+        return replace(dense, weight=dense.weight * is_read)
 
-    bundle = with_layers(mlp((4, 16, 2), "tanh", rate=0, input_variance=[1e-2, 1e-2, 1e-9, 1e-9]), apart)
+    bundle = with_layers(mlp((4, 16, 2), "tanh", rate=0, input_variance=[1e-9, 1e-2, 1e-9, 1e-9]), apart)
     with pytest.warns(UserWarning, match="kept in float16"):
         small = edgemp.quantize(bundle if is_frozen else replace(bundle, input_variance=None), ROWS[:, :4])
     expected = reference.expected(bundle, ROWS[:32, :4], Method("diagonal"))

@@ -7,9 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from edgemp import reference
 from edgemp.bundle import Bundle
 from edgemp.compiler.instruction_sets import FIXED_POINT_IN_NUMBA, InstructionSet, host_instruction_set
 from edgemp.errors import EdgempError
+from edgemp.graph.network import Network
 from edgemp.graph.structure import split_softmax
 from edgemp.methods import Method
 from edgemp.predictor import Predictor
@@ -31,6 +33,7 @@ UNEVEN_LIMIT = 0.5
 _QUIET = 1e-8  # Beside a loud sensor, the others get this share of their variance.
 _FEWEST_ROWS, _MOST_ROWS, _MOST_STEPS = 256, 1_024, 2_048
 _MULTIPLY_ADD_BUDGET = 2e10
+_NUDGED_ROWS, _NUDGING_BUDGET = 4, 10**8
 _TRIAL_NOISE = 0.1  # A bundle without noise is tried with sensor noise of this share of each input's spread.
 _SMALLEST_JUDGED = 0.02  # A std below this share of the output's upper quartile is too near 0 for a ratio to matter.
 
@@ -59,8 +62,8 @@ class RoundingErrors:
         if not (network.is_random or network.has_state):  # A call may bring its own noise.
             usual = as_float32(_TRIAL_NOISE**2 * self.rows.inputs.var(0, np.float64), "the inputs' variance")
             self._noise = usual if self._noise is None else self._noise
-            for loud in np.flatnonzero(usual)[[0, -1]].tolist() if usual.any() else ():
-                self._uneven_noises[loud] = np.where(np.arange(len(usual)) == loud, usual, _QUIET * usual)
+            loud = _most_one_sided_input(split_softmax(network)[0], self.rows.inputs)
+            self._uneven_noises[loud] = np.where(np.arange(len(usual)) == loud, usual, _QUIET * usual)
         has_noise = self._noise is not None or network.is_random
         self._methods = [method for method in STD_LIMITS if has_noise and not self._judged(source).refusal(method)]
         self._source_moments = cache(partial(self._moments, source, isa=host_instruction_set()))
@@ -117,6 +120,23 @@ class RoundingErrors:
 def _worst(what: str, errors: list[Float64], percentile: int, limit: float) -> Figure:
     by_output = [np.percentile(each, percentile) if each.size else 0 for each in errors]
     return Figure(what, int(np.argmax(by_output)), float(np.max(by_output)), limit)
+
+
+def _most_one_sided_input(network: Network, rows: Float32) -> int:
+    """Find the input that matters least to one output, for what it matters to another.
+
+    Its noise sets the scale at which variances are rounded, and is no part of that output's variance.
+    """
+    varying, nudges = np.flatnonzero(np.ptp(rows, axis=0)), _TRIAL_NOISE * rows.std(0, np.float64)
+    affordable = max(_NUDGING_BUDGET // (1 + _NUDGED_ROWS * network.multiply_adds), 1)
+    tried = varying[:: -(-len(varying) // affordable)]
+    rows = rows[:_NUDGED_ROWS].astype(np.float64)
+    before = reference.plain(network, rows)
+    moved = (reference.plain(network, rows + nudges * (np.arange(len(nudges)) == each)) for each in tried)
+    effects = np.array([np.nansum((after - before) ** 2, axis=0) for after in moved])
+    shares = effects / np.maximum(effects.sum(0), 1e-300)
+    least, most = shares.min(1, where=effects.any(0), initial=1), shares.max(1)
+    return int(tried[np.argmin(np.divide(least, most, out=np.ones_like(most), where=most > 0))])
 
 
 def _trial_rows(bundle: Bundle, log: ScreenedLog) -> Rows:
