@@ -1,5 +1,6 @@
 """What the compiler needs to know about each kind of processor."""
 
+import math
 import platform
 import sys
 from dataclasses import dataclass, replace
@@ -51,6 +52,11 @@ class InstructionSet:
     def batch_rows(self) -> int:
         """This many samples, or rows of a batch, may share each load of a weight."""
         return 4 if self.microcontroller else 12
+
+    def square_tile(self, rows: int) -> int:
+        """Return the side of a square of sums that fits the registers, and cuts `rows` into about equal parts."""
+        parts = math.ceil(rows / (math.isqrt(self.registers + 1) - 1 or 1))
+        return math.ceil(rows / parts)
 
     def padded(self, width: int) -> int:
         return -(-width // self.lanes) * self.lanes

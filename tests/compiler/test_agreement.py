@@ -99,6 +99,14 @@ def test_wide_classifiers_of_unlike_widths_make_an_ensemble():
     assert_moments_agree(reference.expected(bundle, x, Method()), *edgemp.compile(bundle)(x))
 
 
+@pytest.mark.parametrize(("outputs", "instruction_set"), [(11, "scalar"), (5, "helium")])
+def test_a_covariance_that_its_tiles_do_not_divide_has_each_term_once(outputs, instruction_set, build_header):
+    bundle = mlp((6, outputs), input_rate=0.2)
+    x, weight = bundle.test_inputs, bundle.network.output.weight
+    covariance = build_header(bundle, Method("adjoint"), instruction_set).linearize(x)[1]
+    np.testing.assert_allclose(covariance, np.einsum("ik,nk,jk->nij", weight, x**2 / 4, weight), atol=1e-5)
+
+
 @pytest.mark.parametrize("build", [every_layer, every_formula])
 def test_every_layer(build, build_header):
     bundle = refined(build())

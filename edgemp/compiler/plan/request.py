@@ -46,7 +46,10 @@ class Spread:
     def add_noise(self, builder: PlanBuilder, slopes: Place, noise: Place) -> None:
         """Add what independent noise in each unit does to the outputs."""
         if self.full:
-            builder.call(covariance.add_independent_noise, self.outputs, slopes.stride, slopes, noise, self.values)
+            tile = builder.instruction_set.square_tile(self.outputs)
+            builder.call(
+                covariance.add_independent_noise, self.outputs, tile, slopes.stride, slopes, noise, self.values
+            )
         else:
             builder.add_sum(self.values, units.add_noise, slopes, noise)
 

@@ -1,6 +1,8 @@
 """Move and combine rows of floats."""
 
-from edgemp.rules.language import In, Out, fma, load, splat, store, vectors
+from edgemp.rules.language import Const, In, Out, fma, load, splat, store, unrolled, vectors
+
+_ROWS_AT_ONCE = 6
 
 
 def clear(count: int, target: Out) -> None:
@@ -14,14 +16,21 @@ def copy(rows: int, width: int, source: In, source_stride: int, target: Out, tar
             target[row * target_stride + i] = source[row * source_stride + i]
 
 
-def multiply(rows: int, inner: int, left: In, left_stride: int, right: In, stride: int, target: Out) -> None:
+def multiply(
+    rows: Const[int], inner: Const[int], left: In, left_stride: Const[int], right: In, stride: Const[int], target: Out
+) -> None:
     """Compute left @ right, for small matrices that are both known only at run time."""
-    for row in range(rows):
+    tile = min(rows, _ROWS_AT_ONCE)
+    for band in range((rows + tile - 1) // tile):
+        # The last band steps back over its neighbour, so that every band is whole.
+        top = band * tile if (band + 1) * tile <= rows else rows - tile
         for i in vectors(stride):
-            sums = splat(0.0)
+            sums = [splat(0.0) for _ in unrolled(tile)]
             for j in range(inner):
-                sums = fma(left[row * left_stride + j], load(right, j * stride + i), sums)
-            store(target, row * stride + i, sums)
+                shared = load(right, j * stride + i)
+                sums = [fma(left[(top + row) * left_stride + j], shared, sums[row]) for row in unrolled(tile)]
+            for row in unrolled(tile):
+                store(target, (top + row) * stride + i, sums[row])
 
 
 def add_weighted(count: int, weight: In, source: In, target: Out) -> None:

@@ -1,8 +1,7 @@
 """A softmax over rows of sampled or fixed points. `live` is 1 in each real unit and 0 in the padding."""
 
 from edgemp.rules.basic.elementary import exponential, logarithm
-from edgemp.rules.language import Const, In, Lanes, Out, fma, load, minimum, reciprocal, store, vectors
-from edgemp.rules.methods.covariance import weighted_dot
+from edgemp.rules.language import Const, In, Lanes, Out, fma, load, minimum, reciprocal, splat, store, total, vectors
 
 
 def row_maxima(rows: int, width: int, stride: int, logits: In, maxima: Out) -> None:
@@ -39,3 +38,10 @@ def softmax_slopes(
             for i in vectors(stride):
                 part = load(slopes, i) - level * load(own, i) if log else (load(slopes, i) - level) * load(own, i)
                 store(before, output * stride + i, fma(weight, part, load(before, output * stride + i)))
+
+
+def weighted_dot(stride: int, left: In, right: In, weights: In) -> float:
+    sums = splat(0.0)
+    for i in vectors(stride):
+        sums = fma(load(left, i) * load(weights, i), load(right, i), sums)
+    return total(sums)

@@ -1,13 +1,6 @@
 """Add to the outputs' covariance matrix, from one row for each output of its slopes in some noises."""
 
-from edgemp.rules.language import In, Out, fma, load, splat, total, vectors
-
-
-def weighted_dot(stride: int, left: In, right: In, weights: In) -> float:
-    sums = splat(0.0)
-    for i in vectors(stride):
-        sums = fma(load(left, i) * load(weights, i), load(right, i), sums)
-    return total(sums)
+from edgemp.rules.language import Const, In, Out, fma, load, splat, total, unrolled, vectors
 
 
 def add_symmetric(outputs: int, row: int, column: int, value: float, covariance: Out) -> None:
@@ -15,12 +8,27 @@ def add_symmetric(outputs: int, row: int, column: int, value: float, covariance:
     covariance[column * outputs + row] = covariance[row * outputs + column]
 
 
-def add_independent_noise(outputs: int, stride: int, slopes: In, noise: In, covariance: Out) -> None:
-    """Add what independent noise in each unit does to the outputs."""
-    for row in range(outputs):
-        for column in range(row + 1):
-            product = weighted_dot(stride, slopes + row * stride, slopes + column * stride, noise)
-            add_symmetric(outputs, row, column, product, covariance)
+def add_independent_noise(
+    outputs: Const[int], tile: Const[int], stride: Const[int], slopes: In, noise: In, covariance: Out
+) -> None:
+    """Add what independent noise in each unit does to the outputs, in squares of `tile` rows and columns."""
+    for band in range((outputs + tile - 1) // tile):
+        for panel in range(band + 1):
+            first_row = band * tile
+            first_column = panel * tile
+            # The last tiles step back over their neighbours, so that every tile is whole.
+            top = first_row if first_row + tile <= outputs else outputs - tile
+            left = first_column if first_column + tile <= outputs else outputs - tile
+            sums = [[splat(0.0) for _ in unrolled(tile)] for _ in unrolled(tile)]
+            for unit in vectors(stride):
+                weighted = [load(slopes + left * stride, j * stride + unit) * load(noise, unit) for j in unrolled(tile)]
+                for i in unrolled(tile):
+                    slope = load(slopes + top * stride, i * stride + unit)
+                    sums[i] = [fma(slope, weighted[j], sums[i][j]) for j in unrolled(tile)]
+            for i in unrolled(tile):
+                for j in unrolled(tile):
+                    if top + i >= first_row and first_column <= left + j and left + j <= top + i:
+                        add_symmetric(outputs, top + i, left + j, total(sums[i][j]), covariance)
 
 
 def add_correlated_noise(
