@@ -1,4 +1,4 @@
-"""A clock is a column that only rises. Two tables that share one show by it whether their rows belong together."""
+"""A clock is a column that rises. Two tables that share one show by it whether their rows belong together."""
 
 import warnings
 from collections.abc import Mapping, Sequence
@@ -10,6 +10,7 @@ import numpy as np
 from edgemp.logs.table import RECORDING_TIME, Array, Indices, run_starts
 
 _JITTER = 0.25  # Two clocks may differ by this fraction of the time between rows.
+_RISES_FOR_A_FALL = 20  # A clock may be reset, wrap around or have a glitch.
 
 
 def as_clock(values: Array) -> Array:
@@ -31,9 +32,9 @@ def as_clock(values: Array) -> Array:
 
 
 def rises(clock: Array, starts: Indices) -> bool:
-    """Return whether the column goes up at some point, and falls only where a run starts."""
-    falls = np.flatnonzero(clock[1:] < clock[:-1]) + 1
-    return bool(np.isin(falls, starts).all() and (clock[1:] > clock[:-1]).any())
+    """Return whether the column goes up, and hardly ever falls except where a run starts."""
+    falls = np.setdiff1d(np.flatnonzero(clock[1:] < clock[:-1]) + 1, starts)
+    return bool(_RISES_FOR_A_FALL * len(falls) < np.count_nonzero(clock[1:] > clock[:-1]))
 
 
 def may_be_clock(values: Array, run_labels: Array | None) -> bool:

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Any
 
+import numpy as np
+
 from edgemp.errors import EdgempError
 from edgemp.logs.table import Array
 
@@ -132,16 +134,29 @@ def as_names(labels: Sequence[Any]) -> tuple[str, ...] | None:
 def labels_of(values: Any) -> list[Any]:
     """Return the column labels of a data frame, or of one of its rows. Other values have none."""
     if hasattr(values, "columns"):
-        return list(values.columns)
+        return list(getattr(values, "column_names", values.columns))  # Arrow has its own word for them.
     return list(values.keys()) if hasattr(values, "iloc") else []
 
 
 def by_name(values: Any, names: Sequence[str] | None, what: str) -> Any:
-    """Put a data frame's columns in the order of `names`. Other values come back as they are."""
-    labels = labels_of(values) if names else []
-    if not names or not any(isinstance(label, str) for label in labels):
+    """Put a data frame's columns in the order of `names`, and make them numbers. What is missing or masked is NaN."""
+    if isinstance(values, np.ma.MaskedArray) and values.dtype.kind in "fiub":
+        return np.where(values.mask, np.nan, values.data)
+    labels = labels_of(values)
+    if names and any(isinstance(label, str) for label in labels):
+        try:
+            labels = [labels[column] for column in Header(list(map(str, labels))).positions(names)]
+        except EdgempError as error:
+            raise EdgempError(f"{what}: {error}") from None
+        values = values.select(labels) if hasattr(type(values), "select") else values[labels]
+    if not hasattr(values, "iloc") or np.asarray(values).dtype != object:
         return values
-    try:
-        return values[[labels[column] for column in Header(list(map(str, labels))).positions(names)]]
-    except EdgempError as error:
-        raise EdgempError(f"{what}: {error}") from None
+    try:  # pandas gives objects for flags beside floats, and for its nullable types.
+        return values.astype(np.float64)
+    except (TypeError, ValueError):
+        others = [str(label) for label in labels if not holds_numbers(values, label)]
+        raise EdgempError(f"{what}: {listed(others)} must hold numbers. Convert them, or leave them out.") from None
+
+
+def holds_numbers(frame: Any, label: Any) -> bool:
+    return np.asarray(frame[label]).dtype.kind in "fiub"

@@ -10,7 +10,7 @@ from edgemp.logs.clocks import frame_clocks
 from edgemp.logs.columns import HOW_TO_CHOOSE, Faults, Header, Request, as_names, by_name, labels_of, listed
 from edgemp.logs.log import Log
 from edgemp.logs.precision import unresolved_columns
-from edgemp.logs.reading import Source, file_table
+from edgemp.logs.reading import Source, file_table, with_columns_of
 from edgemp.logs.table import Array, Table
 from edgemp.support.arrays import Float32, as_real
 from edgemp.support.files import checked_path
@@ -41,11 +41,13 @@ def as_log(values: Any, names: Sequence[str] | None, width: int | None, what: st
 
 def streamed(source: Source, needed: Columns, faults: Faults, typical_rows: Float32) -> Iterator[Log]:
     """Yield the rows of some files in blocks, so that memory does not grow with their number. Runs are not kept."""
+    template = None
     for path in source.paths:
         blocks = source.blocks(path, Request(names=needed.names or (), width=needed.width, faults=faults))
         for index, block in enumerate(blocks):
             table = file_table(path, [replace(block, rows_in_file=0, run_labels=None, clocks={})])
-            log = _with_columns(Log.of(source, table), needed, "inputs")
+            template = template if template and template.names else table
+            log = _with_columns(Log.of(source, with_columns_of(template, table)), needed, "inputs")
             if index == 0:
                 _check_precision(log, "inputs", typical_rows.std(axis=0, dtype=float))
             yield log
@@ -85,6 +87,8 @@ def _column_order(log: Log, needed: Columns) -> list[int]:
 
 
 def _table_of(values: Any, names: Sequence[str] | None, width: int | None, what: str) -> Table:
+    if isinstance(values, list | tuple) and values and _is_run(values[0], width):
+        raise EdgempError(f"{what} is a list of runs or of files. Give edgemp.Log(runs) or edgemp.Log.read(paths).")
     chosen = by_name(values, names, what)
     array = as_real(chosen, what)
     rows = array
@@ -100,3 +104,8 @@ def _table_of(values: Any, names: Sequence[str] | None, width: int | None, what:
     if not hasattr(values, "columns"):
         return table
     return replace(table, names=as_names(labels_of(chosen)), clocks=frame_clocks([values]))
+
+
+def _is_run(value: Any, width: int | None) -> bool:
+    shape: Sequence[int] = getattr(value, "shape", ())
+    return isinstance(value, str | os.PathLike) or (len(shape) == 2 and shape[0] > 1 and shape[1] == width)

@@ -21,6 +21,8 @@ from edgemp.support.arrays import as_float32
 from edgemp.support.progress import Progress, no_progress_bar
 from edgemp.support.text import printable
 
+_SHORT_RUN = 10
+
 
 @dataclass(frozen=True)
 class Source:
@@ -113,12 +115,16 @@ def file_table(path: Path, blocks: Iterable[Block], rows_before: int = 0) -> Tab
 
 
 def _checked_run_starts(labels: Array, row_numbers: Indices) -> Indices:
-    for row in np.flatnonzero((labels != labels) | np.isin(labels.astype(str), ["", "None"]))[:1]:
+    for row in np.flatnonzero((labels != labels) | np.isin(labels.astype(str), ["", "None", "nan", "NaN"]))[:1]:
         raise EdgempError(f"row {row_numbers[row]} has no value in the run column. Give every row its run.")
     starts = run_starts(labels)
-    if len(starts) > 1 and np.median(np.diff(starts, append=len(labels))) < 2:
+    lengths = np.sort(np.diff(starts, append=len(labels)))
+    # A label may come back, as an activity's does, but then its runs are not just a few rows long.
+    comes_back = len(set(labels[starts].tolist())) < len(starts)
+    if len(starts) > 1 and (np.median(lengths) < 2 or (comes_back and lengths[len(starts) // 3] < _SHORT_RUN)):
         raise EdgempError(
-            "the run column changes at most rows. If the runs are interleaved, sort the rows by run and then by time."
+            "the run column changes at most rows, or soon changes back. If the runs are interleaved, sort the rows by"
+            " run and then by time. If it is a flag that marks a run's start or end, number the runs in its place."
         )
     return starts
 
@@ -128,7 +134,7 @@ def _stacked(tables: list[Table]) -> Table:
     if len(tables) == 1:
         return tables[0]
     template = next((table for table in tables if table.names), tables[0])
-    tables = [_with_columns_of(template, table) for table in tables]
+    tables = [with_columns_of(template, table) for table in tables]
     offsets = np.cumsum([0, *(len(table.rows) for table in tables[:-1])]).tolist()
     placed = list(zip(offsets, tables, strict=True))
     starts = np.concatenate([offset + table.starts for offset, table in placed])
@@ -145,7 +151,7 @@ def _stacked(tables: list[Table]) -> Table:
     )
 
 
-def _with_columns_of(template: Table, table: Table) -> Table:
+def with_columns_of(template: Table, table: Table) -> Table:
     with errors_naming(table.files[0]):
         if table.rows.shape[1] != template.rows.shape[1]:
             raise EdgempError(

@@ -65,7 +65,7 @@ class Table:
     """Some rows are kept in their original precision, to tell whether float32 is too coarse for a column."""
     row_shape: tuple[int, ...] | None = None
     clocks: Mapping[str, Array] = field(default_factory=dict)
-    """These columns only rise within each run, and keep their full precision. `as_log` drops the chosen ones."""
+    """These columns rise within each run, and keep their full precision. `as_log` drops the chosen ones."""
     files: Sequence[Path] = ()
     places: Indices | None = None
     """This holds, for each row, the index of its file and its number in that file."""

@@ -2,10 +2,14 @@
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 from edgemp import EdgempError, Log
 from edgemp.logs import Columns, as_log, paired
+from edgemp.logs.columns import Faults
+from edgemp.logs.converting import streamed
+from edgemp.logs.reading import Source
 from tests.logs.writers import write_arrays
 
 ROWS = np.random.default_rng(0).normal(size=(40, 3)).astype(np.float32)
@@ -106,3 +110,49 @@ def test_runs_of_other_lengths_are_not_paired():
         paired(inputs, Log([ROWS[10:], ROWS[:10]]), [Columns(None, 3)])
     with pytest.raises(EdgempError, match="truth has 39 rows and inputs has 40"):
         paired(inputs, ROWS[1:], [Columns(None, 3)])
+
+
+@pytest.mark.parametrize("patterns", [(), ("*",)])
+def test_streamed_files_are_matched_by_name_although_the_bundle_has_none(tmp_path, patterns):
+    FRAME.to_csv(first := tmp_path / "1.csv")
+    FRAME.iloc[:, ::-1].to_csv(second := tmp_path / "2.csv")
+    for log in streamed(Source((first, second), patterns), Columns(None, 3), Faults.REFUSE, ROWS):
+        np.testing.assert_array_equal(log.rows, ROWS)
+    (joined := tmp_path / "3.csv").write_text(first.read_text() + second.read_text())
+    with pytest.raises(EdgempError, match="row 42 is a header with another order"):
+        list(streamed(Source((joined,), patterns), Columns(None, 3), Faults.KEEP_ALL, ROWS))
+
+
+def test_flags_nullable_types_masks_and_arrow_tables_give_their_numbers():
+    expected = np.c_[ROWS[:, 0] > 0, np.where(ROWS[:, 1] > 1, np.nan, ROWS[:, 1]), ROWS[:, 2]]
+    frame = FRAME.assign(a=FRAME.a > 0, b=FRAME.b.astype("Float32").mask(FRAME.b > 1), mode="walk").iloc[:, ::-1]
+    masked = np.ma.masked_equal(np.nan_to_num(expected, nan=99), 99)
+    arrow = pa.table(dict(zip(NAMES[::-1], expected.T[::-1], strict=True)))
+    for values in (frame, Log([frame]), masked, arrow):
+        np.testing.assert_array_equal(as_log(values, NAMES, 3, "x").rows, expected)
+    with pytest.raises(EdgempError, match="x: 'mode' must hold numbers"):
+        as_log(frame, None, 4, "x")
+    for several in ([ROWS, ROWS[:9]], ["1.csv", "2.csv"]):
+        with pytest.raises(EdgempError, match="x is a list of runs or of files"):
+            as_log(several, None, 3, "x")
+
+
+def test_a_clock_that_is_reset_must_still_agree():
+    frame = FRAME.assign(step=np.arange(40) % 30)
+    with pytest.raises(EdgempError, match="clocks of inputs and truth disagree"):
+        paired(as_log(frame[1:], ["a"], 1, "inputs"), frame[:-1], [Columns(["b"], 1)])
+
+
+@pytest.mark.parametrize(
+    ("runs", "message"),
+    [
+        (np.arange(40) % 20 == 19, "a flag that marks"),
+        (np.arange(40) // 3 % 2, "interleaved"),
+        (["1"] * 20 + ["nan"] + ["2"] * 19, "row 22 has no value"),
+    ],
+)
+def test_a_column_that_does_not_name_runs_is_refused(tmp_path, runs, message):
+    FRAME.assign(run=runs, activity=np.arange(40) // 10 % 2).to_csv(path := tmp_path / "x.csv")
+    assert len(Log.read(path, NAMES, "activity").runs) == 4
+    with pytest.raises(EdgempError, match=message):
+        Log.read(path, NAMES, "run")

@@ -39,6 +39,7 @@ class NumberParser:
             values = np.fromiter(map(float, cells), np.float64, len(cells))
         except ValueError:
             values = np.array(list(map(number, cells)), np.float64)
+            self._check_for_headers(block)
         is_finite = np.isfinite(as_float32(values, "the table"))
         if self._faults is not Faults.KEEP_ALL:
             for index in np.flatnonzero(~is_finite).tolist():
@@ -77,6 +78,14 @@ class NumberParser:
         if self._faults is Faults.REFUSE or not (is_number or is_missing(cells[index])):
             needed = "finite in float32" if is_number else "a plain number"
             raise self._refusal(block, cells, index, f"is not {needed}. Repair it or remove that row")
+
+    def _check_for_headers(self, block: list[Row]) -> None:
+        """Files that were joined may have their columns in different orders, so the rows below cannot be kept."""
+        header = self._layout.header
+        names = set(filter(None, header))
+        for line, cells in block:
+            if names and cells[: len(header)] != header and names.issubset(cells):
+                raise EdgempError(f"row {line} is a header with another order. Give each table as a file of its own.")
 
     def _check_decimal_marks(self, block: list[Row], cells: list[str], is_finite: NDArray[np.bool_]) -> None:
         text = "".join(cells)
