@@ -53,6 +53,11 @@ def rounded_shift(x: int, count: int) -> int:
 
 @apart
 def from_floats(width: int, x: In, row: Int32Out) -> None:
+    """Shift each float's digits to the exponent of the largest, which then has 30 bits.
+
+    A float is its 24 digits times 2**(field - 150), and the digits go up by 6 bits, which gives the 156.
+    The lowest bit is set, so that no value vanishes.
+    """
     largest = 0
     for i in range(width):
         largest = larger(largest, float_bits(x[i]) & 0x7F800000)
@@ -68,6 +73,7 @@ def from_floats(width: int, x: In, row: Int32Out) -> None:
 
 @apart
 def to_float(value: int, exponent: int) -> float:
+    """Build the float nearest to value * 2**exponent. The digits' leading 1 carries into the exponent's field."""
     size = -value if value < 0 else value
     length = bit_length(size)
     field = exponent + length + 125
@@ -94,7 +100,8 @@ def sum_to_float(row: Int32In, y: Out) -> None:
 def narrow(width: int, bits: int, by_mass: Const[bool], upwards: Const[bool], wide: Int32In, row: Int32Out) -> None:
     """Round a row so that its largest value has `bits` bits or, `by_mass`, so that the sum of its sizes has.
 
-    Variances are rounded `upwards`, so that none is lost beside a far larger one.
+    Variances are rounded `upwards`, so that none is lost beside a far larger one. Other values may be negative, and
+    x ^ (x >> 31) gives their size to within 1.
     """
     size = 0
     for i in range(width):

@@ -40,7 +40,7 @@ def fixed_relu_moments(
     common = larger(m[EXPONENT] + 1, std_exponent - 15)
     m_shift = shift_count(common - m[EXPONENT])
     excess_shift = common - (std_exponent - 16)
-    apart_by = m[EXPONENT] - std_exponent
+    exponent_gap = m[EXPONENT] - std_exponent
     mean[EXPONENT] = common
     slope[EXPONENT] = -30
     residual[EXPONENT] = v[EXPONENT]
@@ -55,8 +55,9 @@ def fixed_relu_moments(
                 variance = variance << (2 * bits)
                 doublings += bits
         per_std = roots[(variance >> 21) - FIRST_ROOT]
+        # The mean's distance from the corner is brought to the std's exponent, and divided by the std.
         distance = -m[i] if m[i] < 0 else m[i]
-        shift = apart_by + doublings
+        shift = exponent_gap + doublings
         if shift < 0:
             distance = distance >> shift_count(-shift)
         elif distance != 0:
@@ -65,11 +66,13 @@ def fixed_relu_moments(
         is_beyond = t >= FARTHEST_TAIL << 26 or v[i] <= 0
         if is_beyond:  # The last entry is read all the same, so that the time hardly depends on the input.
             t = (FARTHEST_TAIL << 26) - 1
+        # The table is read at the nearest entry, and followed from there along its slopes.
         entry = tails + ((t >> 20) << 2)
         offset = ((t >> 10) & 1023) - 512
         tail = entry[0] - ((entry[2] * offset) >> 16)
         excess = entry[1] - ((tail * offset) >> 16)
         std = ((variance >> 15) * per_std) >> 14
+        # The mean is relu(m) + std * excess, the slope is P(x > 0), and the curvature is the density over the std.
         mean[i] = (larger(m[i], 0) >> m_shift) + ((std * excess) >> shift_count(excess_shift + doublings))
         slope[i] = (2**16 - tail if m[i] > 0 else tail) << 14
         root = 0 if is_beyond else entry[3]
