@@ -130,7 +130,7 @@ def plan(builder):
     y, variance = (callers_array(name, ir.Type.OUT, len(found) * ROOM) for name in ("mean", "variance"))
     for at, place in enumerate(found.values()):
         builder.call(vectors.copy, 1, place.width, place, 0, y + at * ROOM, 0)
-    return ENTRY_POINT(builder, "predict", [x, y, variance]), list(found)
+    return ENTRY_POINT(builder, "predict", [x, y, variance], rough_slopes=True), list(found)
 
 
 def rows_of_operands():
@@ -201,9 +201,9 @@ X86 = {"avx2": {"avx2", "fma", "f16c"}, "avx512": {"avx512f", "avx512bw"}}
 
 @pytest.fixture(autouse=True)
 def predict_is_the_trial(monkeypatch):
-    def entry_point(builder, name, arrays):
+    def entry_point(builder, name, arrays, **options):
         if name != "predict":
-            return ENTRY_POINT(builder, name, arrays)
+            return ENTRY_POINT(builder, name, arrays, **options)
         builder._steps.clear()
         return plan(builder)[0]
 

@@ -35,8 +35,6 @@ class PlanBuilder(Storage):
         super().__init__(instruction_set)
         self.fixed_layout = fixed_layout
         """The weights will be swapped for another training's, so plan even the parts that this one's fits left out."""
-        self.has_sensor_noise = False
-        """One slope may then decide a whole variance, so no slope is rounded to int8."""
         self.allows_fixed_point = instruction_set.soft_float
         self.plans: dict[str, list[Step]] = {}
         """This holds each finished entry point's steps, after the passes."""
@@ -166,9 +164,11 @@ class PlanBuilder(Storage):
         assert isinstance(branch, Branch)
         return self._inside(branch, branch.otherwise)
 
-    def entry_point(self, name: str, arrays: list[Place]) -> ir.Function:
-        """Turn the steps since the last entry point into a function of the caller's `arrays` that returns a status."""
-        rough_slopes = name == "predict" and not self.has_sensor_noise
+    def entry_point(self, name: str, arrays: list[Place], *, rough_slopes: bool = False) -> ir.Function:
+        """Turn the steps since the last entry point into a function of the caller's `arrays` that returns a status.
+
+        `rough_slopes` lets an int8 product round the backward sweep's slopes to 8 bits.
+        """
         steps = self.plans[name] = fuse(tile(prune(self._steps), self, rough_slopes, self.allows_fixed_point))
         self._steps, self._buffer_names = [], ir.Names()
         body = [ir.Declare(STATUS, operators.ZERO), *self._lowering.statements(steps)]

@@ -48,7 +48,8 @@ class Planner:
         x, mean, variance = self._vectors()
         noise = self._sensor_variance()
         self._respond(Request(self._read_inputs(x), SensorNoise(noise) if noise else None), mean, variance)
-        return self.builder.entry_point("predict", [x, mean, variance])
+        # With sensor noise, one slope may decide a whole variance, so its rounding error would not average out.
+        return self.builder.entry_point("predict", [x, mean, variance], rough_slopes=noise is None)
 
     def linearize(self, *, takes_variance: bool = False) -> ir.Function:
         """`takes_variance` adds a parameter for independent noise, which is cheaper than a matrix."""

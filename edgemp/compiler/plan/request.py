@@ -136,7 +136,4 @@ class Estimate:
 
 
 def frozen_noise(builder: PlanBuilder, variance: Float32 | None) -> Place | None:
-    if variance is None:
-        return None
-    builder.has_sensor_noise = True
-    return builder.constant("sensor_variance", variance)
+    return None if variance is None else builder.constant("sensor_variance", variance)
