@@ -74,4 +74,5 @@ def summary(error: BaseException) -> str:
         return "it ends the program"
     lines = str(error).strip().splitlines() or ["it gives no reason"]
     line = lines[-1] if "TorchScript" in lines[0] else lines[0]  # TorchScript puts the cause after a traceback.
+    line = (re.findall("\x1b\\[1m([^\x1b\n]+)", str(error)) or [line])[-1]  # Keras puts it in bold, under a heading.
     return re.sub(r"\b\w+Error: ", "", line)[:300].rstrip(".")

@@ -20,7 +20,8 @@ PROBE_STEPS = 7
 AS_WINDOWS = "If it is meant for windows, give inputs of shape (n, steps, features)."
 NOT_STEPPED = (
     "To be stepped, a model may reach other steps only through its state, and not by a mean, a convolution or a norm"
-    f" over time. Its first step must be like the others, from a state that is constant. {AS_WINDOWS}"
+    " over time. Its first step must be like the others, from a state that is constant: to treat it apart, count the"
+    f" steps in a floating-point tensor and choose with torch.where. {AS_WINDOWS}"
 )
 
 

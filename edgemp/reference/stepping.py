@@ -73,7 +73,7 @@ class Carried:
             output = Moments(*(part[0] for part in sweep.moments()))
             if self.traits.correlated:
                 covariance, output_slopes = self._with_leaves(output.covariance, output.jacobian, placed, z)
-                added, slopes = sweep.pulled_back(seeds or [(trunk.output, np.zeros((0, trunk.output.width)))])
+                added, slopes = sweep.pulled_back(seeds) if seeds else (z[None], placed[None])  # Both are then empty.
                 next_z, state_slopes = self._with_leaves(added[0], slopes[0], placed, z)
                 next_variance = np.einsum("ri,rs,si->i", placed, next_z, placed, optimize=True)[len(x) :].clip(0)
             else:

@@ -15,8 +15,8 @@ from edgemp.importers.refusals import summary
 
 Arguments = dict[str, Any]
 
-BUFFERS = "_buffers"
-REGISTRIES = ("_parameters", BUFFERS, "_modules")
+PARAMETERS, BUFFERS = "_parameters", "_buffers"
+REGISTRIES = (PARAMETERS, BUFFERS, "_modules")
 """A module keeps its parts in these dicts."""
 STANDARD_ATTRIBUTES = frozenset(vars(nn.Module()))
 

@@ -2,7 +2,7 @@
 
 import inspect
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, fields, is_dataclass
 from itertools import count
@@ -41,6 +41,8 @@ class Caller:
     """The modules at these paths are put in train mode for each call."""
     without_normal_noise: bool = False
     resets: tuple[Reset, ...] = ()
+    spared: Container[object] | None = ()
+    """These attributes are never taken for masks. None stands for all of them."""
 
     def set_training(self, training: bool) -> None:
         if hasattr(self.module, "training"):  # torch.jit.freeze removes it.
@@ -65,7 +67,7 @@ class Caller:
         if wants_layers and not observer.places:
             observer.places = Places(self.module)
         with torch.inference_mode(), optimized_execution(False), self._partly_training():
-            with masks_forgotten(self.module, observer), observer.watching(self.without_normal_noise):
+            with masks_forgotten(self.module, observer, self.spared), observer.watching(self.without_normal_noise):
                 for reset in self.resets:
                     reset(self.module, len(arguments[0]))
                 result = self._forward(arguments)

@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -43,14 +43,18 @@ def possible_resets(model: nn.Module) -> Iterator[Reset]:
 
 
 @contextmanager
-def masks_forgotten(model: nn.Module, observer: Observer) -> Iterator[None]:
-    """Afterwards the model no longer has the masks that it drew."""
-    before = {module: _state(module) for module in model.modules() if not isinstance(module, jit.ScriptModule)}
+def masks_forgotten(model: nn.Module, observer: Observer, spared: Container[object] | None) -> Iterator[None]:
+    """Afterwards the model no longer has the masks that it drew. A state may look like one, so it is `spared`."""
+    before = [
+        (path, part, _state(part)) for path, part in model.named_modules() if not isinstance(part, jit.ScriptModule)
+    ]
     try:
         yield
     finally:
-        for module, state in before.items() if observer.site_count else ():
+        for path, module, state in before if observer.site_count else ():
             for name in (name for name, now in _state(module).items() if now is not state.get(name) and _is_mask(now)):
+                if spared is None or (path, name) in spared:
+                    continue
                 if name in state:
                     setattr(module, name, state[name])
                 else:
@@ -75,4 +79,4 @@ def _state(module: nn.Module) -> dict[str, Any]:
 
 
 def _is_mask(value: object) -> bool:
-    return isinstance(value, Tensor) and len(torch.unique(value[value != 0])) <= 1
+    return isinstance(value, Tensor) and value.numel() > 1 and len(torch.unique(value[value != 0])) <= 1

@@ -1,8 +1,10 @@
 """Borrow a user's model, and give it back as it was."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from inspect import ismodule, isroutine
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -22,10 +24,27 @@ def borrowed(model: nn.Module) -> Iterator[nn.Module]:
                 yield model
 
 
+def holders(model: nn.Module) -> dict[str, Any]:
+    """List the modules by their paths, and the plain objects that they may keep tensors in, such as a history."""
+    found: dict[str, Any] = dict(model.named_modules())
+    for path, module in list(found.items()):
+        for name, value in () if isinstance(module, torch.jit.ScriptModule) else vars(module).items():
+            if _may_keep_tensors(value):
+                found[f"{path}.{name}".lstrip(".")] = value
+    return found
+
+
+def _may_keep_tensors(value: object) -> bool:
+    own = getattr(value, "__dict__", None)
+    if type(own) is not dict or isinstance(value, nn.Module | Tensor | Mapping) or isroutine(value) or ismodule(value):
+        return False
+    return any(isinstance(each, Tensor | list | tuple | deque | dict | None) for each in own.values())
+
+
 @contextmanager
 def _on_copies(model: nn.Module) -> Iterator[None]:
     """Swap the tensors, because `deepcopy` fails on old-style weight_norm and on much that models refer to."""
-    modules = [module for module in model.modules() if not isinstance(module, torch.jit.ScriptModule)]
+    modules = [module for module in holders(model).values() if not isinstance(module, torch.jit.ScriptModule)]
     saved = [(module, dict(vars(module))) for module in modules]
     copies: dict[int, object] = {}  # They are kept by identity, so that tied weights stay tied.
 
@@ -35,7 +54,7 @@ def _on_copies(model: nn.Module) -> Iterator[None]:
     try:
         for module, attributes in saved:
             vars(module).update({name: copy_of(value) for name, value in attributes.items()})
-            for group in REGISTRIES:
+            for group in REGISTRIES if isinstance(module, nn.Module) else ():
                 vars(module)[group] = {name: copy_of(value) for name, value in attributes[group].items()}
         yield
     finally:

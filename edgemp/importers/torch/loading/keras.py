@@ -88,6 +88,7 @@ class _Part(nn.Module):
         self.original_name = type(layer).__name__
         self._layer: Callable[[], Any] = lambda: layer  # As a plain attribute, it would become a part of this module.
         self._call: Callable[..., Any] = layer.call
+        self._check(layer)
 
     @contextmanager
     def standing_in(self) -> Iterator[None]:
@@ -98,7 +99,6 @@ class _Part(nn.Module):
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         layer = self._layer()
-        self._check(layer)
         is_own_code = not self._call.__module__.startswith("keras.")
         is_dropout = isinstance(layer, _keras().layers.Dropout)
         if "training" in signature(self._call).parameters:

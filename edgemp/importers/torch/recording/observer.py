@@ -93,6 +93,9 @@ class Observer(TorchDispatchMode):
             result = call(operation, arguments | {"train": False})
             # With dropout off PyTorch hands back the argument itself, but the two are different random variables.
             return result.clone() if isinstance(result, Tensor) and not is_in_place(operation) else result
+        if "dropout" in arguments and "input" in arguments and "hx" in arguments:
+            _check_recurrent_shapes(arguments)
+            arguments = arguments | {"train": False}  # A trace or a program keeps the mode that it was made in.
         if name == "batch_norm" and arguments["running_mean"] is not None:
             arguments = arguments | {"training": False}
         if name == "instance_norm" and arguments["running_mean"] is not None:
@@ -132,6 +135,21 @@ def is_random(operation: Any) -> bool:
 
 def tensors_in(tree: Any) -> list[Tensor]:
     return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor)]
+
+
+def _check_recurrent_shapes(arguments: Arguments) -> None:
+    """A trace has lost the layer's own checks, and the bare operation gives results even for wrong shapes."""
+    x, (h, *others), (input_weight, hidden_weight, *_) = (
+        tensors_in(arguments[key]) for key in ("input", "hx", "params")
+    )
+    batch = x[0].shape[0 if arguments["batch_first"] else 1]
+    needed = (
+        (input_weight.shape[1],),
+        (batch, hidden_weight.shape[1]),
+        *[(batch, len(hidden_weight) // 4)] * len(others),
+    )
+    if (x[0].shape[2:], *(state.shape[1:] for state in (h, *others))) != needed:
+        raise ValueError("its recurrent layer gets an input or a state of the wrong shape")
 
 
 def _is_normal(name: str) -> bool:

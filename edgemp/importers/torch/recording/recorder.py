@@ -93,7 +93,7 @@ class Recorder(Observer):  # type: ignore[no-untyped-call]
     def run(self, operation: Any, arguments: Arguments) -> Any:
         name = name_of(operation)
         tensors = tensors_in(arguments)
-        is_traced = any(map(self._is_traced, tensors)) and name not in (*SHAPE_ONLY, *_FINITENESS_TESTS)
+        is_traced = any(map(self.is_traced, tensors)) and name not in (*SHAPE_ONLY, *_FINITENESS_TESTS)
         if not (is_traced or is_random(operation)) or self._is_plain_noise(name, arguments):
             return super().run(operation, arguments)
         if name not in CONVERTERS and name not in MOVES and not self._reason_against(operation):
@@ -124,7 +124,7 @@ class Recorder(Observer):  # type: ignore[no-untyped-call]
         if not self.places or self._branch is not None or self._depth or not self._is_shadowed(tensor):
             return
         with no_dispatch():
-            is_traced = self._is_traced(tensor)
+            is_traced = self.is_traced(tensor)
         if is_traced:
             place = self.places.description(name.strip("_"), [])
             self._branch = self.builder.refused(refusals.refusal(place, refusals.LEAVES_PYTORCH))
@@ -135,7 +135,7 @@ class Recorder(Observer):  # type: ignore[no-untyped-call]
             return refusals.BRANCH
         if name_of(operation) == "index":
             selects = any(
-                each.dtype == torch.bool and self._is_traced(each) for each in tensors_in(arguments["indices"])
+                each.dtype == torch.bool and self.is_traced(each) for each in tensors_in(arguments["indices"])
             )
         else:
             selects = torch.Tag.dynamic_output_shape in operation.tags
@@ -143,7 +143,7 @@ class Recorder(Observer):  # type: ignore[no-untyped-call]
 
     def _is_plain_noise(self, name: str, arguments: Arguments) -> bool:
         """Say whether this is noise that is left out, and so leaves a constant."""
-        return self.is_silenced(name) and not any(map(self._is_traced, tensors_in(arguments.get("mean"))))
+        return self.is_silenced(name) and not any(map(self.is_traced, tensors_in(arguments.get("mean"))))
 
     def _units(self, operation: Any, arguments: Arguments) -> list[Units]:
         name, builder = name_of(operation), self.builder
@@ -178,14 +178,14 @@ class Recorder(Observer):  # type: ignore[no-untyped-call]
     def _is_masked_fill(self, arguments: Arguments) -> bool:
         """Say whether this is an assignment such as x[x < 0] = 0."""
         x, (mask, *others), values = arguments["self"], arguments["indices"], arguments["values"]
-        is_masked = not others and mask.dtype == torch.bool and mask.shape == x.shape and self._is_traced(mask)
+        is_masked = not others and mask.dtype == torch.bool and mask.shape == x.shape and self.is_traced(mask)
         return is_masked and not values.ndim and not arguments["accumulate"]
 
     def _moved(self, operation: Any, arguments: Arguments) -> Units:
         """The shadows are shifted, so that the zeros which an operation pads with mark constants."""
         data = {key: arguments[key] for key in MOVES[name_of(operation)] if key in arguments}
         indices = {key: value for key, value in arguments.items() if key not in data and key != "out"}
-        if any(map(self._is_traced, tensors_in(indices))) or arguments.get("accumulate") or arguments.get("reduce"):
+        if any(map(self.is_traced, tensors_in(indices))) or arguments.get("accumulate") or arguments.get("reduce"):
             raise Unsupported(refusals.NOT_A_MOVE)
         # Some moves take floats alone, and float64 holds every unit exactly.
         shadows = tree_map_only(Tensor, lambda each: torch.tensor(self.value_of(each).units - CONSTANT).double(), data)
@@ -209,7 +209,7 @@ class Recorder(Observer):  # type: ignore[no-untyped-call]
     def _is_shadowed(self, tensor: Tensor) -> bool:
         return storage_of(tensor) in self._shadows
 
-    def _is_traced(self, tensor: Tensor) -> bool:
+    def is_traced(self, tensor: Tensor) -> bool:
         return self._is_shadowed(tensor) and bool((self._shadow(tensor) != CONSTANT).any())
 
     def _shadow(self, tensor: Tensor) -> Tensor:

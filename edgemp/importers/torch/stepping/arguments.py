@@ -31,6 +31,11 @@ def optional_arguments(caller: Caller) -> list[str]:
     return [name for name, each in inspect.signature(caller.function).parameters.items() if each.default is None]
 
 
+def takes_keywords(caller: Caller) -> bool:
+    parameters = () if hasattr(caller.function, "schema") else inspect.signature(caller.function).parameters.values()
+    return any(each.kind is each.VAR_KEYWORD for each in parameters)
+
+
 def possible_states(required: list[str], optional: list[str], named: Collection[str]) -> Iterator[list[str]]:
     """List the sets of arguments that may be the state. They follow a signal, and the required ones are neighbours."""
     order = [*required, *optional]

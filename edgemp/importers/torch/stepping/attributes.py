@@ -8,6 +8,8 @@ import torch
 from torch import Tensor, jit, nn
 
 from edgemp.importers.torch.internals import (
+    BUFFERS,
+    PARAMETERS,
     REGISTRIES,
     STANDARD_ATTRIBUTES,
     method_names,
@@ -16,47 +18,49 @@ from edgemp.importers.torch.internals import (
     tree_leaves,
     tree_map_only,
 )
+from edgemp.importers.torch.loading.borrowing import holders
 
+ABSENT = object()
+"""This stands for an attribute that a later call creates."""
 _RESET = re.compile(r"_?reset(_(memory|history|buffers?|hidden|(hidden_)?states?))?")
 
 
 class Attribute(NamedTuple):
     path: str
-    """It leads to the module that has the attribute."""
+    """It leads to the module or the plain object that has the attribute."""
     name: str
 
     def __str__(self) -> str:
         return f"{self.path}.{self.name}".lstrip(".")
 
     def get(self, model: nn.Module) -> Any:
-        return getattr(self._module(model), self.name, None)
+        return getattr(holders(model).get(self.path), self.name, None)
 
     def set(self, model: nn.Module, value: Any) -> None:
-        module = self._module(model)
+        module = holders(model)[self.path]
         if isinstance(module, jit.ScriptModule):
             setattr(module, self.name, value)
             return
         # A registry takes any tensor, where `setattr` insists on a parameter.
-        registries = [vars(module)[group] for group in REGISTRIES if self.name in vars(module)[group]]
-        (registries[0] if registries else vars(module))[self.name] = value
+        own = vars(module)
+        home = next((own[group] for group in REGISTRIES if self.name in own.get(group, ())), own)
+        home[self.name] = value
+        if value is ABSENT:
+            del home[self.name]
 
-    def _module(self, model: nn.Module) -> nn.Module:
-        module: nn.Module = dict(model.named_modules())[self.path]
-        return module
+
+def attributes(model: nn.Module) -> dict[Attribute, Any]:
+    values: dict[Attribute, Any] = {}
+    for path, part in holders(model).items():
+        own = script_attributes(part) if isinstance(part, jit.ScriptModule) else vars(part)
+        own = own | own.get(PARAMETERS, {}) | own.get(BUFFERS, {})
+        values |= {Attribute(path, name): own[name] for name in own if name not in STANDARD_ATTRIBUTES}
+    return values
 
 
 def snapshot(model: nn.Module) -> dict[Attribute, Any]:
     """Copy every attribute of every part, as far as it is made of tensors and plain containers."""
-    values: dict[Attribute, Any] = {}
-    for path, module in model.named_modules():
-        if isinstance(module, jit.ScriptModule):
-            own = script_attributes(module)
-        else:
-            own = (
-                vars(module) | dict(module.named_buffers(recurse=False)) | dict(module.named_parameters(recurse=False))
-            )
-        values |= {Attribute(path, name): copied(own[name]) for name in own if name not in STANDARD_ATTRIBUTES}
-    return values
+    return {key: copied(value) for key, value in attributes(model).items()}
 
 
 def copied(tree: Any) -> Any:
@@ -87,9 +91,9 @@ def is_alike(first: Any, second: Any) -> bool:
 
 
 def real_tensors(tree: Any) -> list[Tensor]:
-    return [
-        leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor) and leaf.is_floating_point() and leaf.numel()
-    ]
+    """List the tensors that can be a state, which are those of real numbers or of flags."""
+    tensors = [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor) and leaf.numel()]
+    return [tensor for tensor in tensors if tensor.is_floating_point() or tensor.dtype == torch.bool]
 
 
 def reset(model: nn.Module) -> str | None:

@@ -17,7 +17,7 @@ from edgemp.importers.torch.recording.recurrent import PACKED
 from edgemp.importers.torch.stepping.arguments import layer_states
 from edgemp.importers.torch.stepping.attributes import reset
 from edgemp.importers.torch.stepping.kept import with_kept_state, with_layers_initial_values
-from edgemp.importers.torch.stepping.passed import with_passed_state
+from edgemp.importers.torch.stepping.passed import check_no_unnamed_state, with_passed_state
 from edgemp.importers.torch.stepping.steppers import RunCaller, Stepper
 from edgemp.importers.torch.stepping.trials import Trial, likeliest_feed, on_a_copy, one_row_feeds, tried
 from edgemp.support.arrays import Float64
@@ -40,11 +40,15 @@ def over_time(caller: Caller, examples: Examples, pairs: Mapping[str, str]) -> t
     if trial is None and _needs_a_reset(stepper, feeds, row):
         reset(caller.module)
         return over_time(caller, examples, pairs)
+    if not passed and not layer_states(caller.module):
+        check_no_unnamed_state(plain, examples, takes_one_step=False)
     if feed and (stepped := _stepped(stepper, feed, examples)):
         return stepped
     is_recurrent = trial is None or trial.steps or trial.packs
     if is_recurrent and not examples.are_windows and (whole := _taking_runs(plain, feeds, examples)):
         return whole
+    if trial and trial.steps == 1:
+        check_no_unnamed_state(plain, examples, takes_one_step=True)
     if feed is None or trial is None or not is_recurrent:
         return None
     _check_unpacked(trial)

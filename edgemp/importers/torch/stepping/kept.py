@@ -15,8 +15,12 @@ from edgemp.importers.capture import Feed
 from edgemp.importers.refusals import refusal
 from edgemp.importers.runs import rows_near
 from edgemp.importers.torch.internals import tree_map_only
+from edgemp.importers.torch.loading.borrowing import holders
+from edgemp.importers.torch.recording.observer import tensors_in
 from edgemp.importers.torch.stepping.attributes import (
+    ABSENT,
     Attribute,
+    attributes,
     changed,
     copied,
     is_alike,
@@ -35,33 +39,44 @@ _COUNTS = (720_720 * 10_000, 720_720 * 10_000 - 1, 720_720 * 10_000 - 2)
 
 def with_kept_state(stepper: Stepper, feed: Feed, row: Float64) -> Stepper:
     """Call the model a few times, and take the attributes that follow its inputs as its state."""
-    rows = rows_near(row, _LONGEST_HISTORY + 2)
-    with on_a_copy(stepper) as copy:
+    rows, keeper = rows_near(row, _LONGEST_HISTORY + 2), replace(stepper, spared=None)
+    with on_a_copy(keeper) as copy:
         start = snapshot(copy.module)
         first = later = _after(copy, feed, rows[0])
-        if not changed(start, first):
-            return stepper
         for each in rows[2:]:  # A history may grow until it is full.
             for queue in (key.get(copy.module) for key, value in later.items() if isinstance(value, deque)):
                 queue.extend(list(queue)[-1:] * (min(queue.maxlen or 0, MAX_NODES) - len(queue)))
             earlier, later = later, _after(copy, feed, each)
             if all(is_alike(earlier.get(key), value) for key, value in later.items()):
                 break
-    with on_a_copy(stepper) as copy:
-        otherwise = _after(copy, feed, rows[1])
-    moving = {*changed(earlier, later), *changed(first, otherwise)}
-    states = [
-        key for key in later if key in moving and real_tensors(later[key]) and is_alike(earlier.get(key), later[key])
-    ]
+        steady = {key: value for key, value in later.items() if is_alike(earlier.get(key), value)}
+        moving = {*changed(earlier, later), *_reached(copy, feed, row, steady)}
+    if not moving and not changed(start, first):
+        return stepper
+    with on_a_copy(keeper) as copy:
+        moving.update(changed(first, _after(copy, feed, rows[1])))
+    states = [key for key in steady if key in moving and real_tensors(later[key])]
     counters = {key: later[key] for key in later if key in moving and _is_count(later[key])}
-    flags = {key: later[key] for key in changed(start, later) if key not in moving and not real_tensors(later[key])}
+    settled = [key for key in changed(start, later) if key not in moving]
     start |= _after_reset(stepper, start, states)
-    fresh: dict[Place, Any] = {key: start.get(key) for key in (*states, *counters, *flags)}
+    fresh: dict[Place, Any] = {key: start.get(key, ABSENT) for key in (*states, *counters, *settled)}
     state: dict[Place, Any] = {key: _initial(start.get(key), later[key]) for key in states}
-    state.update({**counters, **flags}.items())
-    stepper = replace(stepper, state={**stepper.state, **state}, fresh={**stepper.fresh, **fresh})
+    state.update({**counters, **{key: later[key] for key in settled if not real_tensors(later[key])}}.items())
+    stepper = replace(stepper, state={**stepper.state, **state}, fresh={**stepper.fresh, **fresh}, spared=states)
     _check_counters(stepper, feed, rows[:3], counters)
     return stepper
+
+
+def _reached(stepper: Stepper, feed: Feed, row: Float64, values: Mapping[Attribute, Any]) -> set[Attribute]:
+    """Find the attributes that the inputs reach. Their values may change only after many steps, or on a rare event."""
+    found: dict[Any, Any] = {}
+    while True:
+        recorder = replace(stepper, state={**stepper.state, **found}).recorded(feed, row)[0]
+        now = attributes(stepper.module)
+        new = [key for key in values if key not in found and any(map(recorder.is_traced, tensors_in(now.get(key))))]
+        if not new:
+            return set(found)
+        found |= {key: values[key] for key in new}
 
 
 def with_layers_initial_values(stepper: Stepper, feed: Feed, row: Float64) -> Stepper:
@@ -85,8 +100,11 @@ def with_layers_initial_values(stepper: Stepper, feed: Feed, row: Float64) -> St
 
 
 def _after(stepper: Stepper, feed: Feed, row: Float64) -> dict[Attribute, Any]:
+    """Leave out the objects that the call makes, such as a distribution, since a fresh model lacks them."""
+    before = holders(stepper.module)
     stepper.outputs(feed, row)
-    return snapshot(stepper.module)
+    lasting = {path for path, holder in holders(stepper.module).items() if holder is before.get(path)}
+    return {key: value for key, value in snapshot(stepper.module).items() if key.path in lasting}
 
 
 def _initial(start: Any, later: Any) -> Any:
@@ -106,7 +124,8 @@ def _after_reset(stepper: Stepper, start: Mapping[Attribute, Any], states: list[
         tensors = real_tensors(start.get(key))
         if key in fresh and any(map(torch.any, tensors)):
             warnings.warn(
-                f"A fresh state is what {method}() leaves, and not what {str(key)!r} holds now.", stacklevel=2
+                f"A fresh state is what {method or 'reset'}() leaves, and not what {str(key)!r} holds now.",
+                stacklevel=2,
             )
         elif method is None and any(tensor.min() < tensor.max() for tensor in tensors):
             advice = "If an earlier run left that, reset the model and freeze it again."
@@ -116,7 +135,7 @@ def _after_reset(stepper: Stepper, start: Mapping[Attribute, Any], states: list[
 
 def _is_count(value: object) -> bool:
     if isinstance(value, Tensor):
-        return not value.is_floating_point() and value.dtype != torch.bool
+        return bool(value.numel()) and not real_tensors(value)
     return type(value) in (int, float)
 
 

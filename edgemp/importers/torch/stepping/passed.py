@@ -2,22 +2,28 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from itertools import islice, product
+from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from edgemp.errors import EdgempError
 from edgemp.importers.building.states import layer_ends, without_states
 from edgemp.importers.building.wiring import Value
 from edgemp.importers.capture import Examples, Feed
+from edgemp.importers.torch.internals import method_names, tree_map_only
 from edgemp.importers.torch.stepping import arguments
-from edgemp.importers.torch.stepping.attributes import real_tensors
-from edgemp.importers.torch.stepping.steppers import Memory, Stepper
+from edgemp.importers.torch.stepping.attributes import copied, real_tensors
+from edgemp.importers.torch.stepping.steppers import Memory, Stepper, filled
 from edgemp.importers.torch.stepping.trials import on_a_copy, one_row_feeds, tried
 
 _MAX_TRIALS = 3_000
-_STATE_NAME = re.compile(r"(\w+_)?(hx?s?|h0|hidden|states?|mem(ory)?|carry)(_\w+)?")
+_FIRST_STATE = re.compile(r"_?(get_)?(init(ial)?|default|start)_(\w+_)?(hx?|hidden|states?|memory|carry)")
+_STATE_NAME = re.compile(r"(\w+_)?(hx?s?|h0|hidden|states?|mem(ory)?|carry|hist(ory)?|buf(fer)?|cache)(_\w+)?")
 
 
 def with_passed_state(plain: Stepper, examples: Examples, pairs: Mapping[str, str]) -> tuple[Stepper, Feed] | None:
@@ -27,7 +33,6 @@ def with_passed_state(plain: Stepper, examples: Examples, pairs: Mapping[str, st
     if strays := [name for name in pairs if name not in names]:
         raise EdgempError(f"state names the input {strays[0]!r}, but the model's arguments are {names}.")
     if not pairs and not arguments.layer_states(plain.module):
-        _check_no_unnamed_state(plain, examples, optional)
         return None
     steppers = (replace(plain, state=state, output=None) for state in _states(plain, examples, pairs))
     candidates = ((stepper, feed) for stepper in steppers for feed in one_row_feeds(stepper, examples) if feed.shapes)
@@ -45,8 +50,9 @@ def with_passed_state(plain: Stepper, examples: Examples, pairs: Mapping[str, st
         if plain.output is not None:
             with on_a_copy(replace(stepper, output=plain.output)) as copy:
                 chosen = list(copy.call(copy.arguments(feed, row)))
-        fresh = {name: None if name in optional else tree for name, tree in stepper.state.items()}
-        return replace(stepper, output=chosen, fresh=fresh, returned=returned), feed
+        state = stepper.state if set(stepper.state) & set(optional) else _first_state(stepper)
+        fresh = {name: None if name in optional else tree for name, tree in state.items()}
+        return replace(stepper, state=state, output=chosen, fresh=fresh, returned=returned), feed
     if pairs:
         seen = f"Its outputs are {misfit}, and none fits" if misfit else "It fails on every shape that was tried"
         raise EdgempError(
@@ -57,8 +63,22 @@ def with_passed_state(plain: Stepper, examples: Examples, pairs: Mapping[str, st
     return None
 
 
-def _check_no_unnamed_state(plain: Stepper, examples: Examples, optional: list[str]) -> None:
-    """A cell that is written by hand also runs without its optional state, but then it starts afresh at every call."""
+def _first_state(stepper: Stepper) -> Memory:
+    """A model that learned where its state starts hands that out by a method such as `init_hidden`."""
+    sizes = [tensor.numel() for tensor in real_tensors(stepper.state)]
+    for name, batch in product(filter(_FIRST_STATE.fullmatch, method_names(stepper.module)), [(1,), ()]):
+        with suppress(Exception), on_a_copy(stepper) as copy:  # The user's code may raise anything.
+            first, again = (copied(real_tensors(getattr(copy.module, name)(*batch))) for _ in range(2))
+            if [tensor.numel() for tensor in first] == sizes and all(map(torch.equal, first, again)):
+                state: Memory = filled(stepper.state, [Value.of(tensor.numpy()) for tensor in first])
+                return state
+    return stepper.state
+
+
+def check_no_unnamed_state(plain: Stepper, examples: Examples, takes_one_step: bool) -> None:
+    """A model also runs without its optional state, but then it starts afresh at every call."""
+    optional = [] if plain.signature else arguments.optional_arguments(plain)
+    afresh = "If every call is meant to start afresh, freeze a module that takes no state."
     for name, position in product(filter(_STATE_NAME.fullmatch, optional), "10"):
         try:
             with_passed_state(plain, examples, {name: position})
@@ -66,8 +86,12 @@ def _check_no_unnamed_state(plain: Stepper, examples: Examples, optional: list[s
             continue
         raise EdgempError(
             f"The model takes {name!r} and returns what may be its next value, so it seems to have a state. Name that"
-            f" with state={{{name!r}: {position!r}}} (--state {name}={position}). If every call is meant to start"
-            " afresh, freeze a module that does not take it."
+            f" with state={{{name!r}: {position!r}}} (--state {name}={position}). {afresh}"
+        )
+    if takes_one_step and not plain.signature and (optional or arguments.takes_keywords(plain)):
+        raise EdgempError(
+            "The recurrent layer takes one step and starts afresh at every call, since no state was found among the"
+            f" optional arguments. Give the state an argument of its own, and name it with state= (--state). {afresh}"
         )
 
 
@@ -80,11 +104,24 @@ def _states(plain: Stepper, examples: Examples, pairs: Mapping[str, str]) -> Ite
             yield {name: zeros[name] for name in names}
         return
     required = plain.required_arguments()
+    for name in (name for name in arguments.optional_arguments(plain) if set(pairs) <= {name}):
+        for part in _nested_results(plain, examples):
+            yield {name: part}
     for names in arguments.possible_states(required, arguments.optional_arguments(plain), pairs):
         if examples.shapes and not plain.keys and len(set(required) - set(names)) != len(examples.shapes):
             continue
         for guess in arguments.guesses(plain.module, len(names), examples.rows.shape[1] if pairs else None):
             yield dict(zip(names, guess, strict=True))
+
+
+def _nested_results(plain: Stepper, examples: Examples) -> list[Any]:
+    """Called without its state, a model shows how that is nested, as in a dict or a named tuple. Give it as zeros."""
+    for feed in one_row_feeds(plain, examples)[:3]:
+        with suppress(Exception), on_a_copy(plain) as copy, torch.no_grad():  # The user's code may raise anything.
+            result = copy.function(*copy.arguments(feed, examples.rows[0]))
+            parts = [part for part in result if isinstance(part, dict) or hasattr(part, "_fields")]
+            return [tree_map_only(Tensor, torch.zeros_like, part) for part in parts]
+    return []
 
 
 def _returned(

@@ -67,7 +67,7 @@ class Stepper(Caller):
             outputs, returned = self._step(self.arguments(feed, row), state)
             yield {name: output.numbers for name, output in outputs.items()}
             # From here on the model keeps its attributes by itself.
-            state = {name: _filled(self.state[name], values) for name, values in returned.items()}
+            state = {name: filled(self.state[name], values) for name, values in returned.items()}
 
     def on_run(self, feed: Feed, axis: int, rows: Float64, observer: Observer | None = None) -> dict[str, Float64]:
         """Join the rows along the axis of time, and call the model once."""
@@ -121,7 +121,7 @@ class RunCaller(Stepper):
         return runs.by_step(partial(self.on_run, feed, self.time_axis), rows)
 
 
-def _filled(template: Any, values: list[Value]) -> Any:
+def filled(template: Any, values: list[Value]) -> Any:
     """Return `template` with these values in place of its tensors."""
     rest = iter(values)
     return tree_map_only(
