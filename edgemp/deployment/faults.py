@@ -7,6 +7,7 @@ import numpy as np
 
 from edgemp.bundle import Bundle
 from edgemp.fitting.guard_trial import MOST_FALSE_ALARMS, trial_record
+from edgemp.fitting.misfits import MISFIT
 from edgemp.trust.accuracy import OVERCONFIDENT, POOR_COVERAGE, TRUTH_IS_LATE, WORSE_THAN_A_CONSTANT
 from edgemp.trust.findings import NOTHING_TO_JUDGE
 from edgemp.trust.results import AuditReport
@@ -15,7 +16,7 @@ from edgemp.trust.screening import ScreenedLog
 ERROR, CALIBRATION, VARIANCE, GUARD = "Error", "Calibration", "Variance", "Guard"
 """These are the subjects of the faults, and title their lines in the report."""
 
-MISFIT, FAILED_TRIAL = "misfit", "failed_trial"
+FAILED_TRIAL = "failed_trial"
 SUBJECTS = {
     TRUTH_IS_LATE: ERROR,
     WORSE_THAN_A_CONSTANT: ERROR,
@@ -54,12 +55,13 @@ def guard_trial(source: Bundle, build: Bundle, log: ScreenedLog, flagged: float 
     return trial
 
 
-def faults_of(source: Bundle, audit: AuditReport, trial: GuardTrial | None, misfit: str | None) -> list[Fault]:
+def faults_of(source: Bundle, audit: AuditReport, trial: GuardTrial | None, misfit: Fault | None) -> list[Fault]:
     """`misfit` is the reason for which `calibrate` refused the log, if it did."""
     faults = [Fault(each.kind, each.message) for each in audit.findings if each.kind in SUBJECTS]
     if source.calibration and not (audit.accuracy or audit.classes):  # With no truth now, the earlier one counts.
         faults += [Fault(WORSE_THAN_A_CONSTANT, message) for message in source.calibration.faults]
     if misfit:
         # The build was then left uncalibrated, so its coverage says nothing.
-        faults = [each for each in faults if SUBJECTS[each.kind] == ERROR] or [Fault(MISFIT, misfit)]
+        faults = [each for each in faults if SUBJECTS[each.kind] == ERROR]
+        faults += [misfit] * all(each.kind != misfit.kind for each in faults)
     return faults + [Fault(FAILED_TRIAL, message) for message in (trial["faults"] if trial else ())]

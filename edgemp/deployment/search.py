@@ -10,7 +10,7 @@ from edgemp.bundle import Bundle
 from edgemp.bundle.calibration import DEFAULT_COVERAGE
 from edgemp.deployment.budget import Cost
 from edgemp.deployment.candidates import Candidate, agreement_of, best_of, label
-from edgemp.deployment.faults import faults_of, guard_trial
+from edgemp.deployment.faults import Fault, faults_of, guard_trial
 from edgemp.deployment.request import Request
 from edgemp.deployment.result import Deployment
 from edgemp.emit.headers import header_for
@@ -47,7 +47,7 @@ class Search:
         self._auditor = Auditor(bundle, log, held_out_only=True)
         self._candidates: dict[str, Candidate] = {}
         self._skipped: dict[str, str] = {}
-        self._misfit: str | None = None
+        self._misfit: Fault | None = None
         if (count := log.kept.sum()) < _FEWEST_ROWS or not log.held_out.any():
             raise EdgempError(f"deploy needs {_FEWEST_ROWS} rows to judge a build, and has {count}. Give thousands.")
         if request.linearize and bundle.network.has_state:
@@ -169,7 +169,7 @@ class Search:
             try:
                 fitted = self._fit(self._calibration(), fitted, f"Calibrating in {precision}")
             except MisfitError as misfit:
-                self._misfit = str(misfit)
+                self._misfit = Fault(misfit.kind, str(misfit))
                 methods = methods if self._auditor.has_uncertainty else ("plain",)
         for method in self._methods:
             self._candidates.pop(label(replace(bundle, method=method)), None)

@@ -156,13 +156,14 @@ class _VarianceFitter:
         matrices = np.tile(np.eye(self._outputs.bundle.outputs, dtype=np.float32), (2, 1, 1))
         of_predicted = np.ix_(self._predicted, self._predicted)
         matrices[0][of_predicted] = z_scores.correlation(z)
-        matrices[1][of_predicted] = z_scores.long_run_covariance(z, self._rows, runs)
+        if (long_run := z_scores.long_run_covariance(z, self._rows, runs)) is not None:
+            matrices[1][of_predicted] = long_run
         return {
             "fits": fits,
             "variance_heads": self._outputs.variance_heads,
             "held_out": held_out,
             "correlation": matrices[0],
-            "long_run_covariance": matrices[1],
+            "long_run_covariance": None if long_run is None else matrices[1],
         }
 
     def _fit_method(self, method: str) -> tuple[MethodFit, dict[str, Any], Float64]:

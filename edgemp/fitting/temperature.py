@@ -14,7 +14,7 @@ from edgemp.compiler.plan.request import Request, SensorNoise
 from edgemp.compiler.plan.state.stepper import Stepper
 from edgemp.compiler.plan.steps import Place
 from edgemp.errors import EdgempError
-from edgemp.fitting.misfits import require_finite
+from edgemp.fitting.misfits import check_labels, require_finite
 from edgemp.graph.draws import normal_points
 from edgemp.graph.layers import Softmax
 from edgemp.methods import Method
@@ -35,6 +35,7 @@ def fit_temperature(bundle: Bundle, log: ScreenedLog) -> tuple[float, dict[str, 
     classifier = _Classifier(bundle, log)
     rows = classifier.affordable(log.fitted)
     logits, labels = classifier.logits(rows), classifier.labels(rows)
+    check_labels(_probabilities(logits, 1).argmax(1), labels, log)
 
     def loss(temperature: float) -> float:
         # One more row is counted as wrong. Without it, a log with no mistakes would make the model certain.

@@ -9,7 +9,7 @@ from edgemp.trust.screening import RowNumbers
 
 _PARTS = 10
 _LARGEST = 5  # A larger z-score is clipped, so that one contact does not decide a correlation.
-_LAGS = 10
+_LAGS, _FEWEST_PAIRS = 10, 10
 _LEAST_SHRINKAGE = 1e-3  # This keeps a covariance positive semidefinite in float32.
 
 
@@ -47,17 +47,19 @@ def correlation(z_scores: Float64) -> Float32:
     return _symmetric(matrix)
 
 
-def long_run_covariance(z_scores: Float64, rows: RowNumbers, runs: RowNumbers) -> Float32:
+def long_run_covariance(z_scores: Float64, rows: RowNumbers, runs: RowNumbers) -> Float32 | None:
     """Sum the covariances between each step and those near it, with Newey and West's weights.
 
     Errors that persist add up along a rollout as independent errors with this covariance would. `rows` and `runs`
-    number each z-score's row and run, so that no pair spans a gap or two runs.
+    number each z-score's row and run, so that no pair spans two runs. Without neighbouring rows, this is unknown.
     """
     clipped = z_scores.clip(-_LARGEST, _LARGEST)
-    total = clipped.T @ clipped / len(clipped)
+    total, times = clipped.T @ clipped / len(clipped), rows + _LAGS * runs
     for lag in range(1, _LAGS):
-        is_pair = (rows[lag:] - rows[:-lag] == lag) & (runs[lag:] == runs[:-lag])
-        lagged = clipped[lag:][is_pair].T @ clipped[:-lag][is_pair] / max(is_pair.sum(), 1)
+        _, earlier, later = np.intersect1d(times + lag, times, return_indices=True)
+        if lag == 1 and len(later) < _FEWEST_PAIRS:
+            return None
+        lagged = clipped[later].T @ clipped[earlier] / max(len(later), 1)
         total += (1 - lag / _LAGS) * (lagged + lagged.T)
     variances, directions = np.linalg.eigh(total)
     return _symmetric((directions * np.maximum(variances, _LEAST_SHRINKAGE)) @ directions.T)

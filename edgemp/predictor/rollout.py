@@ -27,7 +27,7 @@ class Rollout:
         if calibration and (long_run_covariance is None or calibration.variance_heads):
             raise EdgempError(
                 "A rollout needs to know how the errors of every output persist, and this calibration does not say."
-                " Calibrate the bundle again, on runs in their order, with a true value for each output."
+                " Calibrate the bundle again, on runs in their order, with a true value for each output and row."
             )
         noise = np.zeros(bundle.inputs, np.float32) if bundle.input_variance is None else bundle.input_variance
         # Only a backward sweep takes correlated inputs exactly, and a calibration was fitted without any.

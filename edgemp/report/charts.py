@@ -26,7 +26,7 @@ from edgemp.trust.screening import ScreenedLog
 MOST_OUTPUTS = 12
 _MOST_POINTS = 2_000
 _COLOUR, _LIMIT_COLOUR = "#1f6feb", "#cf222e"
-_REASON_COLOURS = {"idle": "0.75", "incident": "#bf8700", "glitch": "#cf222e", "missing": "#8250df"}
+_REASON_COLOURS = {"idle": "0.75", "incident": "#bf8700", "glitch": "#cf222e", "missing": "#8250df", "stale": "0.5"}
 _PRECISION_COLOURS = {"float32": "#1f6feb", "float16": "#8250df", "int8": "#bc4c00"}
 _METHOD_MARKERS = {"skew": "o", "adjoint": "s", "diagonal": "^", "plain": "D"}
 

@@ -9,6 +9,7 @@ from edgemp.deployment.candidates import Candidate
 from edgemp.deployment.faults import CALIBRATION, ERROR, GUARD, SUBJECTS
 from edgemp.fitting.guard_trial import LEAST_FOUND, MOVED_STDS
 from edgemp.harness.device import INSTRUCTIONS, NANOSECONDS
+from edgemp.logs.columns import listed
 from edgemp.report.tables import duration
 from edgemp.report.trust import percent, rounding_sentence, std_name
 from edgemp.trust import AuditReport
@@ -66,7 +67,10 @@ def _against_truth(audit: AuditReport) -> Iterator[tuple[str, str]]:
     )
     which = f"the worst output, {worst}, has" if len(audit.accuracy) > 1 else "the output has"
     rmse, constant = audit.accuracy[worst].rmse, audit.constant_rmse[worst]
-    yield ERROR, f"{held_out}, {which} an RMSE of {rmse:.3g} against the truth. A constant would have {constant:.3g}."
+    text = f"{held_out}, {which} an RMSE of {rmse:.3g} against the truth. A constant would have {constant:.3g}."
+    if fixed := [name for name, error in audit.constant_rmse.items() if not error]:
+        text += f" The truth of {listed(fixed)} never changes, so it judges nothing."
+    yield ERROR, text
     if audit.nominal_coverage:
         coverages = sorted(each.coverage for each in audit.accuracy.values())
         span = " to ".join(dict.fromkeys(f"{each:.1%}" for each in (coverages[0], coverages[-1])))

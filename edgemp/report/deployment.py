@@ -8,7 +8,8 @@ from rich.text import Text
 from edgemp.deployment import Deployment
 from edgemp.deployment.budget import Cost
 from edgemp.deployment.candidates import Candidate
-from edgemp.deployment.faults import FAILED_TRIAL, MISFIT, SUBJECTS
+from edgemp.deployment.faults import FAILED_TRIAL, SUBJECTS
+from edgemp.fitting.misfits import MISFIT
 from edgemp.fitting.steps import STEPS, steps_left
 from edgemp.harness.device import NANOSECONDS
 from edgemp.report.checklist import RESOURCE_TITLES, amount, checklist

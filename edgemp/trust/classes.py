@@ -37,6 +37,7 @@ def class_labels(log: ScreenedLog, rows: RowNumbers, classes: int) -> RowNumbers
         raise EdgempError(
             f"The truth has {labels[is_label.argmin()]:g} for {log.source.origin(rows[is_label.argmin()])},"
             f" but a class label is a whole number from 0 to {classes - 1}."
+            " If the labels count from 1, subtract 1. If the row has no label, make it NaN."
         )
     return np.asarray(labels, np.intp)
 

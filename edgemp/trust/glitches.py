@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from edgemp.logs.table import Indices, run_starts
 from edgemp.support.arrays import Float32, Float64
 
 Mask = NDArray[np.bool_]
@@ -22,6 +23,9 @@ _DISCRETE_GAP = 1_000  # Modes are numbered freely, so only a gap of this many s
 _MOST_GLITCHES = 0.005  # A far value in a larger fraction of the rows may be a real state,
 _SENTINEL_GAP, _MOST_SENTINELS = 100, 0.05  # unless it lies this many spans away, and is still this rare.
 _IQR_OF_A_NORMAL = 1.349
+_STUCK_HOLDS, _STUCK_SHARE = 25, 0.03
+_LONGEST_SAMPLE = 20
+_LEAST_STALE, _LEAST_QUANTA = 0.1, 3
 
 
 class FarValues(NamedTuple):
@@ -50,6 +54,34 @@ def far_values(column: Float32) -> FarValues:
             found.repeated[rows] = True
         distinct = np.setdiff1d(distinct, beyond, assume_unique=True)
     return found
+
+
+def stuck_rows(column: Float32) -> Mask:
+    """Mark where a value is held for far longer than usual. One that recurs, as a limit does, must also hold long."""
+    values, lengths, recurrences = _holds(column)
+    is_stuck = (lengths > _STUCK_HOLDS * np.median(lengths)) & (len(np.unique(values)) >= FEWEST_CONTINUOUS)
+    return np.asarray(np.repeat(is_stuck & ((recurrences == 1) | (lengths > _STUCK_SHARE * len(column))), lengths))
+
+
+def stale_rows(column: Float32) -> Mask:
+    """Mark the rows in which a sensor that is slower than the log only repeats its last sample."""
+    values, lengths, recurrences = _holds(column)
+    is_sample = (lengths <= 2 * np.median(lengths)) & (recurrences <= len(values) / FEWEST_CONTINUOUS)
+    is_stale = np.repeat(is_sample, lengths) & np.r_[False, column[1:] == column[:-1]]
+    steps = np.abs(np.diff(values := values[np.isfinite(values)].astype(np.float64)))
+    if is_stale.mean() < _LEAST_STALE:
+        return np.zeros(len(column), bool)
+    # A coarse sensor or a counter moves by its least step, and a setting such as a payload jumps after a long hold.
+    is_coarse = np.median(steps) < _LEAST_QUANTA * steps[steps > 0].min()
+    is_setting = np.median(lengths) > _LONGEST_SAMPLE and np.median(steps) > robust_std(values) / 2
+    return np.asarray(is_stale & (not is_coarse and not is_setting))
+
+
+def _holds(column: Float32) -> tuple[Float32, Indices, Indices]:
+    """Return each unchanging stretch's value and length, and the number of stretches with that value."""
+    starts = run_starts(column)
+    _, which, counts = np.unique(column[starts], return_inverse=True, return_counts=True)
+    return column[starts], np.diff(starts, append=len(column)), counts[which]
 
 
 def robust_std(column: NDArray[Any]) -> float:

@@ -16,6 +16,7 @@ CLEARLY_WORSE = 1.1
 _STANDARD_ERRORS = 3
 _STRETCHES = 20
 _MOST_SCATTER = 3
+_WILD_SQUARE = 100
 
 
 @dataclass(frozen=True)
@@ -40,12 +41,20 @@ def value_scores(labels: Sequence[str], old: Predictions, new: Predictions, trut
     has_variances = np.isfinite(old.variance).all() and np.isfinite(new.variance).all()
     intervals = (_interval_scores(old, truth), _interval_scores(new, truth)) if has_variances else None
     for column, label in enumerate(labels):
-        before, after = (each[:, column] for each in squares)
-        is_worse = _is_clearly_larger(before, after, CLEARLY_WORSE**2, rounding[column] ** 2)
-        yield Score(label, "RMSE", math.sqrt(before.mean()), math.sqrt(after.mean()), is_worse)
-        if intervals:
-            before, after = (each[:, column] for each in intervals)
-            yield _mean_score(label, "interval score", before, after, rounding[column] / (1 - DEFAULT_COVERAGE))
+        # A few rows on which both bundles are wild would hide any change in the others, so those are scored alone too.
+        lesser = np.minimum(*squares)[:, column]
+        is_tame = lesser <= _WILD_SQUARE * np.quantile(lesser, 0.9)
+        parts = {"": np.ones_like(is_tame)}
+        if lesser[~is_tame].sum() > lesser[is_tame].sum() and is_tame.sum() >= _STRETCHES:
+            parts[" (without wild rows)"] = is_tame
+        for note, rows in parts.items():
+            before, after = (each[rows, column] for each in squares)
+            is_worse = _is_clearly_larger(before, after, CLEARLY_WORSE**2, rounding[column] ** 2)
+            yield Score(label, f"RMSE{note}", math.sqrt(before.mean()), math.sqrt(after.mean()), is_worse)
+            if intervals:
+                before, after = (each[rows, column] for each in intervals)
+                least_rise = rounding[column] / (1 - DEFAULT_COVERAGE)
+                yield _mean_score(label, f"interval score{note}", before, after, least_rise)
 
 
 def label_scores(old: Float64, new: Float64, labels: RowNumbers) -> list[Score]:

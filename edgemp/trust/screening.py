@@ -14,12 +14,12 @@ from edgemp.errors import EdgempError
 from edgemp.graph.input_channels import InputChannels
 from edgemp.logs import Log, as_log
 from edgemp.support.arrays import Float32, Float64
-from edgemp.trust.glitches import Mask, far_values
+from edgemp.trust.glitches import Mask, far_values, stale_rows
 from edgemp.trust.holdout import held_out_rows
 from edgemp.trust.moments import RowNumbers as RowNumbers
 from edgemp.trust.outputs import Outputs, VarianceOutput
 
-Reason = Literal["missing", "glitch", "idle", "incident"]
+Reason = Literal["missing", "glitch", "stale", "idle", "incident"]
 
 _MOST_MISSING = 0.5
 _BUSY_PERCENTILE, _IDLE_CHANGE = 98, 0.2  # A row is idle if it changes by under a fifth of what busy rows do.
@@ -85,11 +85,11 @@ class ScreenedLog:
     @cached_property
     def usable(self) -> Mask:
         """Mark the rows whose values are sound. Idle rows and incidents are among them."""
-        return self.without("missing", "glitch")
+        return self.without("missing", "glitch", "stale")
 
     @cached_property
     def kept(self) -> Mask:
-        return self.without("missing", "glitch", "idle", "incident")
+        return self.without("missing", "glitch", "stale", "idle", "incident")
 
     @property
     def in_range(self) -> Mask:
@@ -173,7 +173,11 @@ def screen(
         log = log.with_set_aside(_idle_rows(log), "idle", "the inputs hardly change, and a few rows stand for many")
     if truth is not None:
         log = _with_findings(replace(log, truth=truth.rows), truth, of_truth=True)
-    if log.usable.mean() < 1 - _MOST_MISSING:
+    usable = log.usable
+    if usable.sum() >= _FEWEST_AFTER_THINNING and log.without_truth().usable.mean() >= 1 - _MOST_MISSING:
+        # A slow truth leaves most rows without a value, but no long stretch.
+        usable = np.array([stretch.any() for stretch in np.array_split(usable, _FEWEST_AFTER_THINNING // 2)])
+    if usable.mean() < 1 - _MOST_MISSING:
         worst = max((each for each in log.set_aside if each.reason != "idle"), key=lambda each: len(each.rows))
         raise EdgempError(f"Over half of the rows cannot be used, so repair the log. {worst.text}")
     return log
@@ -196,6 +200,11 @@ def _with_findings(log: ScreenedLog, table: Log, *, of_truth: bool) -> ScreenedL
         if (missing := ~np.isfinite(values)).any():
             why = f"{label} is {values[missing][0]} in float32"
             set_aside.append(SetAside.of(table, np.flatnonzero(missing.any(0)), "missing", why, of_truth=of_truth))
+        if of_truth and not log.keep_all and (stale := stale_rows(values[0])).any():
+            fresh = replace(log, set_aside=tuple(set_aside)).kept & ~stale
+            if fresh.sum() >= _FEWEST_AFTER_THINNING:
+                why = f"{label} only repeats its last sample"
+                set_aside.append(SetAside.of(table, np.flatnonzero(stale), "stale", why, of_truth=True))
         if glitches.any():
             why = f"{label} lies far from all its other values, as {values[glitches][0]:g} does"
             set_aside.append(SetAside.of(table, np.flatnonzero(glitches.any(0)), "glitch", why, of_truth=of_truth))

@@ -58,7 +58,7 @@ def test_persistence_is_summed_within_runs_only():
     rows, lags = np.arange(len(z)), np.arange(1, 10)
     wanted = 1 + 2 * np.sum((1 - lags / 10) * 0.8**lags)
     assert z_scores.long_run_covariance(z, rows, 0 * rows) == pytest.approx(wanted, rel=0.05)
-    assert z_scores.long_run_covariance(z, rows, rows) == pytest.approx(1, rel=0.05)
+    assert z_scores.long_run_covariance(z, rows, rows) is None
 
 
 def test_the_conformal_factor_allows_for_parts_of_the_log_that_differ():

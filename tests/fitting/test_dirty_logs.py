@@ -149,3 +149,40 @@ def test_the_command_names_the_rows_and_prints_both_rates(tmp_path, monkeypatch,
     assert "as 65535 does: walk.npy, row 12." in printed[0] and "100% for every input" in printed[0]
     assert "held out in its turn, it flags 0.00%" in printed[0]
     assert "Set aside" not in printed[1] and "deploy will not ship" in printed[1]
+
+
+def stuck(table):
+    table[500:1100, 1] = table[500, 1]
+    return table
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda x, y: (stuck(x), y), "600 rows where input column 1 keeps its last value, from row 500"),
+        (lambda x, y: (x, stuck(y)), "the truth of output 1 keeps"),
+        (lambda x, y: (x[:600], y[:600:4].repeat(4, 0)), "the truth of output 0 keeps"),
+        (lambda x, y: (x, y * [1, 57.3]), r"output 1 is about 57\.\d times"),
+        (lambda x, y: (x, y[:, ::-1]), "output 0 follows the model's output 1"),
+        (lambda x, y: (x[1:], y[:-1]), "logged late"),
+        (lambda x, y: (x + 300 * x * (np.arange(len(x)) % 100 == 0)[:, None], y), "comes from a few rows"),
+    ],
+)
+def test_a_mistake_in_the_log_is_named_and_not_fitted(spoil, message):
+    x = smooth(np.random.default_rng(0), 2500)
+    with pytest.raises(EdgempError, match=message):
+        edgemp.calibrate(BUNDLE, *spoil(x, bundles.observed(BUNDLE, x, 0, 0.001)))
+
+
+@pytest.mark.parametrize("is_held", [False, True])
+def test_a_slow_truth_counts_only_where_it_is_fresh(is_held):
+    x, y = logged(np.random.default_rng(0))
+    is_fresh = np.arange(len(y))[:, None] % 5 == 0
+    slow = y[::5].repeat(5, 0) if is_held else np.where(is_fresh, y, np.nan)
+    predictor = Predictor(edgemp.calibrate(BUNDLE, x, slow), Method())
+    mean, variance = predictor(x)
+    assert np.mean((y - mean) ** 2 / variance) == pytest.approx(1, abs=0.15)
+    with pytest.raises(EdgempError, match="how the errors of every output persist"):
+        predictor.rollout(np.zeros(2), np.zeros((3, 1)))
+    with pytest.raises(EdgempError, match="Over half"):
+        edgemp.calibrate(BUNDLE, x, np.where(np.arange(len(y))[:, None] < 500, y, np.nan))

@@ -56,3 +56,10 @@ def test_a_log_without_mistakes_does_not_make_the_model_certain():
 def test_what_is_no_label_is_refused(label):
     with pytest.raises(EdgempError, match="for row 7, but a class label is a whole number from 0 to 3"):
         edgemp.calibrate(classifier(0, gain=6), INPUTS[:60], np.where(np.arange(60) == 7, label, np.arange(60) % 4))
+
+
+@pytest.mark.parametrize(("numbers", "message"), [([0, 1, 3, 2], "nearly always labelled"), ([2] * 4, "label is 2")])
+def test_labels_in_another_order_or_of_one_class_are_refused(numbers, message):
+    bundle = classifier(0, gain=6)
+    with pytest.raises(EdgempError, match=message):
+        edgemp.calibrate(bundle, INPUTS, np.take(numbers, reference.plain(bundle.network, INPUTS).argmax(1)))

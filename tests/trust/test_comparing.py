@@ -131,3 +131,10 @@ def test_an_image_is_screened_by_channel_so_that_a_seldom_lit_pixel_is_no_glitch
     images[:, 0, 6] = random.random((600, 12))
     bundle = edgemp.freeze(model, images.astype(np.float32), allow_deterministic=True)
     assert screened_for_both(bundle, bundle, images).usable.all()
+
+
+def test_rows_on_which_both_are_wild_hide_no_rise():
+    spoilt = TRUTH.copy()
+    spoilt[::40] = np.random.default_rng(0).uniform(-3e4, 3e4, (25, 2))
+    assert compared(OLD, OLD, truth=spoilt).passed
+    assert "RMSE (without wild rows) of v" in compared(OLD, bundles.healthy(last_bias=(0, 2)), truth=spoilt).faults[0]

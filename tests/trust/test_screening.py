@@ -73,3 +73,11 @@ def test_motion_between_the_jumps_of_a_held_command_is_no_rest(hold):
     work = np.c_[motion, np.repeat(random.uniform(-1, 1, 4000 // hold), hold)]
     log = screen(Log([np.r_[np.zeros((2000, 3)), work] + 0.002 * random.normal(size=(6000, 3))]))
     assert log.kept[:2000].mean() < 0.2 and log.kept[2000:].mean() > 0.75
+
+
+def test_a_truth_that_holds_for_a_reason_is_not_stale():
+    random = np.random.default_rng(0)
+    noise, wave = random.normal(size=12_000), np.sin(np.arange(12_000) / 50)
+    coarse, limited, payloads, labels = wave.round(2), noise.clip(-0.3, 0.3), noise[:300].repeat(40), noise > 0
+    truth = np.c_[coarse, limited, np.maximum(wave, 0), payloads, labels, np.arange(12_000) // 3, 0 * wave]
+    assert not screen(Log([noise[:, None]]), Log([truth])).set_aside
