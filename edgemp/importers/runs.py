@@ -29,7 +29,7 @@ def held_masks() -> EdgempError:
     return refusal(
         "the model",
         "it makes its own dropout masks or drops whole channels, so a mask may last for many steps, which has other"
-        " mathematics. Use nn.Dropout, or the recurrent layer's dropout=.",
+        f" mathematics. Use plain dropout, such as nn.Dropout or Keras's Dropout layer. {AS_WINDOWS}",
     )
 
 
@@ -79,8 +79,8 @@ def check_export(steps: int, width: int, examples: Examples | None) -> None:
         )
     if examples and examples.rows.shape[1] * steps == width:
         raise EdgempError(
-            f"The model was exported for sequences of exactly {steps} steps, but inputs holds single steps. To step it,"
-            f" export it with its state as inputs and outputs, or freeze the module itself. {AS_WINDOWS}"
+            f"The model was made for sequences of exactly {steps} steps, but inputs holds single steps. To step it,"
+            f" leave the number of steps open, or give it its state as inputs and outputs. {AS_WINDOWS}"
         )
 
 

@@ -9,6 +9,7 @@ import torch
 import edgemp
 from edgemp import reference
 from edgemp.graph.layers import Dropout
+from edgemp.methods import Method
 from tests.importers.models import sites
 
 os.environ["KERAS_BACKEND"] = "torch"
@@ -64,6 +65,9 @@ def test_the_variance_is_that_of_keras_in_training():
         lambda: layers.LSTM(5, return_sequences=True, bias_initializer="normal"),
         lambda: layers.Bidirectional(layers.GRU(5, bias_initializer="normal")),
         lambda: layers.GRU(5, use_bias=False, go_backwards=True, return_sequences=True),
+        lambda: layers.LSTM(5, activation="relu", recurrent_activation="hard_sigmoid"),
+        lambda: layers.GRU(5, reset_after=False, bias_initializer="normal"),
+        lambda: layers.RNN(layers.SimpleRNNCell(5, bias_initializer="normal")),
     ],
 )
 def test_a_recurrent_layer_behind_a_convolution_is_one_loop(layer):
@@ -71,6 +75,38 @@ def test_a_recurrent_layer_behind_a_convolution_is_one_loop(layer):
     bundle = edgemp.freeze(model, WINDOWS)
     assert_same(bundle, model)
     assert len(bundle.network.nodes) < 15
+
+
+def test_a_recurrent_layers_own_dropout_holds_over_the_window():
+    model = sequential(layers.Dense(16), layers.LSTM(5, dropout=0.1))
+    expected = model(np.repeat(WINDOWS[:1], 4000, 0), training=True).detach().std(0)
+    variance = reference.expected(edgemp.freeze(model, WINDOWS), WINDOWS[:1].reshape(1, -1), Method()).variance
+    np.testing.assert_allclose(variance[0] ** 0.5, expected, rtol=0.08)
+
+
+class LowPass(layers.Layer):
+    def build(self, shape):
+        self.value = self.add_weight(shape=(1, 1, 3), initializer="ones", trainable=False)
+
+    def call(self, x):
+        self.value.assign(0.5 * self.value + x[:1])
+        return x + self.value
+
+
+@pytest.mark.parametrize("layer", [LowPass, lambda: layers.LSTM(5, stateful=True)])
+def test_a_layer_that_keeps_a_state(layer):
+    model, run = keras.Sequential([keras.Input(batch_shape=(1, 1, 3)), layer(), layers.Dropout(0.1)]), WINDOWS[0]
+    actual = reference.plain(edgemp.freeze(model, WINDOWS[1]).network, run)
+    np.testing.assert_allclose(actual, [model(row[None, None]).detach().ravel() for row in run], atol=1e-5)
+
+
+def test_a_state_that_is_passed_in_and_returned():
+    x, h, layer = keras.Input((1, 3)), keras.Input((5,)), layers.GRU(5, return_sequences=True, return_state=True)
+    y, last = layer(x, initial_state=h)
+    bundle = edgemp.freeze(keras.Model([x, h], [layers.Dropout(0.1)(y), last]), WINDOWS[1])
+    np.testing.assert_allclose(
+        reference.plain(bundle.network, WINDOWS[0]), layer(WINDOWS[:1])[0][0].detach(), atol=1e-5
+    )
 
 
 def test_augmentation_is_left_out():
@@ -106,7 +142,7 @@ def test_named_inputs_and_layers():
     ("layer", "message"),
     [
         (lambda: layers.GaussianDropout(0.1), "GaussianDropout.*other mathematics"),
-        (lambda: layers.GRU(2, dropout=0.1), "GRU.*holds a mask"),
+        (lambda: layers.GRU(2, recurrent_dropout=0.1), "^Cannot freeze.*GRU.*holds masks"),
         (lambda: layers.Conv1DTranspose(2, 3), "transposed convolutions"),
     ],
 )

@@ -6,7 +6,6 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
 from inspect import signature
@@ -21,6 +20,7 @@ from torch.nn import functional
 from edgemp.errors import EdgempError
 from edgemp.importers import refusals
 from edgemp.importers.capture import Feed
+from edgemp.importers.torch.loading.keras_loops import is_a_plain_loop, looped
 from edgemp.importers.torch.loading.signatures import Signature
 
 _BATCH = 2
@@ -65,7 +65,13 @@ class KerasModel(nn.Module):
         if not model.built:
             raise EdgempError("The Keras model has no weights yet. Call it once, then load its weights.")
         self._call = model.__call__
-        for layer in model._flatten_layers():
+        # A layer of the user's own may keep a state in its variables, so each is an attribute here.
+        variables = {f"{each.path}#{at}": each for at, each in enumerate(model.weights)}
+        self._variables = variables.items
+        vars(self).update({name: variable.value.detach() for name, variable in variables.items()})
+        every = model._flatten_layers()
+        looped_cells = [id(layer.cell) for layer in every if is_a_plain_loop(layer)]
+        for layer in (layer for layer in every if id(layer) not in looped_cells):
             name = layer.name.replace(".", "_")
             while hasattr(self, name):
                 name += "_"
@@ -73,11 +79,14 @@ class KerasModel(nn.Module):
 
     def forward(self, x: Any) -> Any:
         # In a stateless scope, a layer that updates its statistics leaves the user's model as it was.
-        with ExitStack() as stack, _keras().StatelessScope():
+        values = [(variable, vars(self)[name]) for name, variable in self._variables()]
+        with ExitStack() as stack, _keras().StatelessScope(values) as scope:
             stack.enter_context(patch.object(import_module("keras.src.backend").random, "dropout", _dropout))
             for part in self.children():
                 stack.enter_context(part.standing_in())  # type: ignore[operator]
-            return self._call(x)
+            result = self._call(x)
+        vars(self).update({name: scope.get_current_value(variable) for name, variable in self._variables()})
+        return result
 
 
 class _Part(nn.Module):
@@ -88,12 +97,15 @@ class _Part(nn.Module):
         self.original_name = type(layer).__name__
         self._layer: Callable[[], Any] = lambda: layer  # As a plain attribute, it would become a part of this module.
         self._call: Callable[..., Any] = layer.call
+        self.states: list[Tensor] | None = None
+        """A stateful layer keeps its states here, and starts from zeros as after `reset_states`."""
+        self._is_stateful = getattr(layer, "stateful", False)
         self._check(layer)
 
     @contextmanager
     def standing_in(self) -> Iterator[None]:
         layer = self._layer()
-        loop = {"inner_loop": partial(_as_pytorch_loop, layer)} if _has_a_pytorch_twin(layer) else {}
+        loop = {"inner_loop": self._loop, "stateful": False} if is_a_plain_loop(layer) else {}
         with patch.dict(vars(layer), call=self, **loop):
             yield
 
@@ -109,12 +121,29 @@ class _Part(nn.Module):
             args, kwargs = arguments.args, arguments.kwargs
         return self._call(*args, **kwargs)
 
+    def _loop(self, sequences: Tensor, initial_state: list[Tensor], mask: Any, training: Any) -> Any:
+        layer, starts = self._layer(), self.states or initial_state
+        x = _dropout(sequences, layer.cell.dropout, (None, 1, None)) if layer.cell.dropout else sequences
+        if mask is None:
+            outputs, *ends = looped(layer.cell, x.flip(1) if layer.go_backwards else x, starts)
+            last = ends[0]
+        else:
+            last, outputs, ends = type(layer).inner_loop(layer, x, starts, mask, False)
+        self.states = list(ends) if self._is_stateful else None
+        return last, outputs, ends
+
     def _check(self, layer: Any) -> None:
         reasons = [reason for kind, reason in _REFUSED.items() if re.fullmatch(kind, self.original_name)]
-        if hasattr(layer, "recurrent_dropout") and (layer.dropout or layer.recurrent_dropout):
-            reasons.append("its own dropout holds a mask over all the steps. Use a Dropout layer beside it.")
-        if getattr(layer, "stateful", False):
-            reasons.append("a stateful Keras layer is not supported. Export it to ONNX, with its state as an input.")
+        cell, is_plain = getattr(layer, "cell", layer), is_a_plain_loop(layer)
+        has_one_mask = is_plain and getattr(cell, "implementation", 2) == 2
+        if hasattr(cell, "recurrent_dropout") and (cell.recurrent_dropout or (cell.dropout and not has_one_mask)):
+            reasons.append(
+                "its own dropout holds masks inside the cell over all the steps. Use a Dropout layer beside it."
+            )
+        if self._is_stateful and hasattr(layer, "cell") and not is_plain:
+            reasons.append(
+                "with this cell it cannot be stateful. Take its state as an input, and name that with state=."
+            )
         if reasons:
             raise refusals.refusal(f"layer {layer.name!r} ({self.original_name})", reasons[0])
 
@@ -133,7 +162,7 @@ def signature_of(model: Any) -> Signature | None:
     def call(module: nn.Module, arguments: list[Tensor]) -> Any:
         return module(_keras().tree.pack_sequence_as(structure, arguments))
 
-    return Signature(Feed(shapes, inputs[0].shape[0] or _BATCH), names, call)
+    return Signature(Feed(shapes, inputs[0].shape[0] or _BATCH), names, call, tuple((1, *shape) for shape in shapes))
 
 
 def _dropout(inputs: Tensor, rate: float, noise_shape: Any = None, seed: Any = None) -> Tensor:
@@ -146,30 +175,6 @@ def _dropout(inputs: Tensor, rate: float, noise_shape: Any = None, seed: Any = N
         return functional.dropout(x, rate, training=False)
     sizes = zip(x.shape[-len(noise_shape) :], noise_shape, strict=True)
     return x * functional.dropout(torch.ones([size if given is None else given for size, given in sizes]), rate)
-
-
-def _has_a_pytorch_twin(layer: Any) -> bool:
-    keras = _keras()
-    if type(layer) not in (keras.layers.LSTM, keras.layers.GRU) or not getattr(layer, "reset_after", True):
-        return False
-    return (layer.activation, layer.recurrent_activation) == (keras.activations.tanh, keras.activations.sigmoid)
-
-
-def _as_pytorch_loop(layer: Any, sequences: Tensor, initial_state: list[Tensor], mask: Any, training: Any) -> Any:
-    """Run an LSTM or a GRU as one operation. Keras's own loop would leave a copy of the cell for each time step."""
-    if mask is not None:
-        return type(layer).inner_loop(layer, sequences, initial_state, mask, training)
-    cell, is_lstm = layer.cell, len(initial_state) == 2
-    biases = torch.zeros(2, cell.kernel.shape[1])
-    if cell.use_bias:
-        biases[0 if is_lstm else ...] = cell.bias.value
-    gates = torch.arange(biases.shape[1]).view(-1, layer.units)
-    order = (gates if is_lstm else gates[[1, 0, 2]]).ravel()  # Keras puts a GRU's update gate first.
-    weights = [each[order] for each in (cell.kernel.value.T, cell.recurrent_kernel.value.T, *biases)]
-    x, starts = sequences.flip(1) if layer.go_backwards else sequences, [each[None] for each in initial_state]
-    loop: Any = torch.lstm if is_lstm else torch.gru
-    outputs, *ends = loop(x, starts if is_lstm else starts[0], weights, True, 1, 0.0, False, False, True)
-    return ends[0][0], outputs, [each[0] for each in ends]
 
 
 def _keras() -> Any:

@@ -27,7 +27,7 @@ class Signature:
     """Each tensor that the model takes has its key in a dict here, or else its argument's name."""
     call: Callable[[nn.Module, list[Tensor]], Any]
     smallest_shapes: tuple[Shape, ...] = ()
-    """These are an exported program's whole shapes, with a size of one along each open axis."""
+    """These are the whole shapes, with a size of one along each open axis."""
 
 
 def is_agent(model: Any) -> bool:

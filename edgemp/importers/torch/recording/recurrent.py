@@ -14,6 +14,7 @@ from edgemp.importers.refusals import Unsupported
 
 # Each operation has the kind of its cell, and the function that gives its values.
 LAYERS = {"lstm": ("lstm", "tanh"), "gru": ("gru", "tanh"), "rnn_tanh": ("rnn", "tanh"), "rnn_relu": ("rnn", "relu")}
+KERAS_LOOP = "keras_loop"
 CELLS = {f"{name}_cell": name for name in LAYERS}
 PACKED = "it takes a packed sequence. Give the layer a plain tensor, since all of a bundle's rows have one length."
 
@@ -48,6 +49,14 @@ def _step(operation: str, b: Arithmetic, x: Value, hx: Any, *weights: Any) -> tu
     return tuple(recurrent_layer(b, cell, with_a_site(b, x[None], cell.name), hx if isinstance(hx, list) else [hx])[1])
 
 
+def _keras_loop(b: Arithmetic, x: Value, hx: list[Value], weights: list[Value], *settings: Any) -> tuple[Value, ...]:
+    _, kind, gate_function, value_function, reset_after, _ = settings
+    arrays = (finite(constant(each)) for each in weights)
+    cell = Cell(_layer_name(b, kind), *arrays, kind, gate_function, value_function, 1 / 6, reset_after)  # type: ignore[arg-type,call-arg]
+    every_h, last = recurrent_layer(b, cell, with_a_site(b, x.moved(np.swapaxes, 0, 1), cell.name), hx)
+    return every_h.moved(np.swapaxes, 0, 1), *last
+
+
 def _cell(operation: str, name: str, *parameters: Value | None) -> Cell:
     """The parameters are the two weights, the two biases and perhaps a projection."""
     arrays: list[Any] = [None if each is None else finite(constant(each)) for each in (*parameters, None)]
@@ -65,6 +74,7 @@ def _layer_name(b: Arithmetic, operation: str) -> str:
 
 
 CONVERTERS: dict[str, Callable[..., tuple[Value, ...]]] = {
+    KERAS_LOOP: _keras_loop,
     **{name: partial(_stack, name) for name in LAYERS},
     **{name: partial(_step, layer) for name, layer in CELLS.items()},
 }

@@ -54,6 +54,7 @@ def over_time(caller: Caller, examples: Examples, pairs: Mapping[str, str]) -> t
     _check_unpacked(trial)
     if caller.signature:  # Its first axis is no batch if the layer took just one sequence.
         runs.check_export(trial.steps, feed.width, None if examples.is_made_up else examples)
+        examples.check_keys(caller.signature.names)
         is_whole = trial.batch == 1 and (examples.is_made_up or feed.width == len(row))
         return (feed, caller) if is_whole else None
     if time_first and (trial.batch > 1 or feed is time_first):

@@ -32,7 +32,8 @@ def with_passed_state(plain: Stepper, examples: Examples, pairs: Mapping[str, st
     names = plain.signature.names if plain.signature else [*plain.required_arguments(), *optional]
     if strays := [name for name in pairs if name not in names]:
         raise EdgempError(f"state names the input {strays[0]!r}, but the model's arguments are {names}.")
-    if not pairs and not arguments.layer_states(plain.module):
+    trial = tried(plain, one_row_feeds(plain, examples)[0], examples.rows[0]) if plain.signature and names[1:] else None
+    if not (pairs or arguments.layer_states(plain.module) or (trial and trial.steps)):
         return None
     steppers = (replace(plain, state=state, output=None) for state in _states(plain, examples, pairs))
     candidates = ((stepper, feed) for stepper in steppers for feed in one_row_feeds(stepper, examples) if feed.shapes)

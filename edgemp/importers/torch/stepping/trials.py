@@ -19,7 +19,7 @@ from edgemp.importers.torch.calling.feeds import divisions_of
 from edgemp.importers.torch.internals import Arguments, name_of, storage_of
 from edgemp.importers.torch.loading.borrowing import borrowed
 from edgemp.importers.torch.recording.observer import Observer, tensors_in
-from edgemp.importers.torch.recording.recurrent import CELLS, LAYERS
+from edgemp.importers.torch.recording.recurrent import CELLS, KERAS_LOOP, LAYERS
 from edgemp.importers.torch.stepping.steppers import RunCaller, Stepper
 from edgemp.support.arrays import Float64
 
@@ -47,7 +47,7 @@ class Trial(Observer):  # type: ignore[no-untyped-call]
         if name in CELLS:
             self._steps[storage_of(arguments["w_hh"])] += 1
             self.batch = max(self.batch, len(arguments["input"]))
-        elif name in LAYERS and "input" in arguments:
+        elif name in (*LAYERS, KERAS_LOOP) and "input" in arguments:
             steps, batch = arguments["input"].shape[:2][:: -1 if arguments["batch_first"] else 1]
             self._steps[storage_of(arguments["params"][0])] += steps
             self.batch = max(self.batch, batch)
