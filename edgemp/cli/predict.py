@@ -13,6 +13,7 @@ from edgemp.bundle import Bundle, load
 from edgemp.cli.console import messages
 from edgemp.cli.flags import BundlePath, InputColumns, LogFlags, RunColumn, check_not_overwritten, rows_from, table_from
 from edgemp.errors import EdgempError
+from edgemp.graph.input_channels import InputChannels
 from edgemp.logs import Columns, Log, as_log, write_table
 from edgemp.logs.columns import Faults, Request
 from edgemp.logs.converting import streamed
@@ -51,6 +52,7 @@ def predict(
     """Write each row's means, then its variances, and for a guarded or calibrated bundle its status."""
     from edgemp.predictor import compile
     from edgemp.report.statuses import StatusTally
+    from edgemp.trust.screening import check_axes
 
     bundle = load(bundle_path)
     if bundle.network.has_state and (input_variance is not None or input_covariance is not None):
@@ -67,10 +69,11 @@ def predict(
         bundle, bundle.method if method is None else method, samples=samples, seed=seed, threads=threads
     )
     with_status = keep_going or bundle.input_range is not None
-    tally = StatusTally(bundle)
+    tally, channels = StatusTally(bundle), InputChannels.of(bundle.network)
 
     def results() -> Iterator[Float32]:
         for log, sensor_variance in _batches(bundle, source, Faults.KEEP_ALL if keep_going else Faults.REFUSE, noise):
+            check_axes(log, channels)
             mean, variance, statuses = predictor.unchecked(log.rows, sensor_variance, covariance, list(log.starts))
             if not keep_going:
                 _require_usable(statuses, log)

@@ -35,9 +35,11 @@ def field_blocks(kind: Format, path: Path, request: Request, progress: Callable[
     with opened(kind, path, is_needed, progress) as file:
         columns = [column for field in file.fields if field.name != _ROW_INDEX for column in _columns_of(field)]
         header = [column.name for column in columns]
-        if not columns:
+        # Only the fields of the needed topics are known, so a wrong topic's closest names would mislead.
+        lost = [each for each in request.wanted if not any(_may_be_in(topic, each) for topic in file.topics)]
+        if not columns or (file.topics and lost):
             topics = f" Its topics are {listed(file.topics)}." if file.topics else ""
-            which = f" for {listed(wanted)}" if wanted else ""
+            which = f" for {listed(lost or wanted)}" if wanted else ""
             raise EdgempError(f"it has no values{which}.{topics}")
         run_position = request.find_run_column(header)
         run_column = None if run_position is None else columns[run_position]

@@ -1,5 +1,6 @@
 """Predict many steps ahead, with a model whose outputs are its own next inputs."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,14 @@ from edgemp.compiler.numba.jit import address_of
 from edgemp.compiler.numba.kernels import Kernels
 from edgemp.compiler.numba.rollout import rollout_kernel
 from edgemp.errors import EdgempError
-from edgemp.logs.columns import by_name
+from edgemp.logs.columns import Header, by_name
 from edgemp.methods import Method
 from edgemp.predictor.batches import Batches, Statuses
 from edgemp.predictor.sensor_noise import checked_covariances
 from edgemp.support.arrays import Float32, as_float32
+
+_NEXT_OR_CHANGE = re.compile(r"(?i)^(next|new|delta|d)|(next|new|delta)$")
+"""An output is often named after its input, with one of these added."""
 
 
 class Rollout:
@@ -45,6 +49,8 @@ class Rollout:
             raise EdgempError(f"start has shape {starts.shape}, but needs ({k},) or (n, {k}).")
         if plans.ndim not in (2, 3) or plans.shape[-1] != d - k:
             raise EdgempError(f"controls has shape {plans.shape}, but needs (steps, {d - k}) or (n, steps, {d - k}).")
+        if np.ndim(delta) or delta not in (True, False):
+            raise EdgempError("delta must be True or False. Give a covariance as start_covariance.")
         counts = {*starts.shape[:-1], *plans.shape[:-2]}
         if len(counts) > 1:
             raise EdgempError(f"start has {len(starts)} rows, but controls has {len(plans)} sequences.")
@@ -60,7 +66,7 @@ class Rollout:
         def kernel(*arguments: Any) -> Any:
             # Each thread has its own.
             scratch = [np.zeros(shape, np.float32) for shape in ((d,), (d, d), (k, d), (3, k, k))]
-            return self._kernel(*arguments, np.float32(bool(delta)), *self._model, *scratch)
+            return self._kernel(*arguments, np.float32(delta), *self._model, *scratch)
 
         self._batches.share_linearizing(kernel, (*given, means, covariances, statuses), calls=max(steps, 1))
         return (means, covariances, statuses) if counts else (means[0], covariances[0], statuses[0])
@@ -71,5 +77,13 @@ def _check_feedback(bundle: Bundle) -> None:
     needed = "A rollout feeds the outputs back as the first inputs"
     if k > d:
         raise EdgempError(f"{needed}, but this model has {k} outputs and only {d} inputs.")
-    if inputs and outputs and any(name in inputs and inputs[i] != name for i, name in enumerate(outputs)):
-        raise EdgempError(f"{needed}, but the outputs are {list(outputs)} and the inputs {list(inputs)}.")
+    if not inputs or not outputs:
+        return
+    header = Header(inputs)
+    for place, name in enumerate(outputs):
+        places = header.named(name) or header.named(_NEXT_OR_CHANGE.sub("", name, count=1))
+        if places and place not in places:
+            raise EdgempError(
+                f"{needed}, but the outputs are {list(outputs)} and the inputs {list(inputs)}."
+                " Wrap the model so that both start with the state, in one order."
+            )

@@ -83,7 +83,13 @@ def screened_for_both(old: Bundle, new: Bundle, inputs: Any, truth: Any = None, 
             f"The old bundle has {old.inputs} inputs and the new one has {new.inputs}."
             " To compare them, freeze both with --input-names."
         )
-    log = as_log(inputs, names, len(names) if names else old.inputs, "inputs")
+    try:
+        log = as_log(inputs, names, len(names) if names else old.inputs, "inputs")
+    except EdgempError as refusal:
+        if not (gained := (names or ())[old.inputs :]):
+            raise
+        hint = f"Only the new bundle takes {listed(gained)}. If it was renamed, freeze both with one name."
+        raise EdgempError(f"{refusal} {hint}") from None
     if truth is not None:
         log, truth = outputs.paired(log, truth)
     channels = InputChannels.of(old.network) if log.rows.shape[1] == old.inputs else None

@@ -45,8 +45,10 @@ def test_an_image_is_guarded_by_channel_and_by_its_features(side, positions, tmp
 
 
 def test_a_recurrent_window_has_its_channels_last():
-    channels = InputChannels.of(recurrent.windowed(recurrent.Observer(), 50).network)
-    np.testing.assert_array_equal(channels.of_input, np.arange(150) % 3)
+    bundle = recurrent.windowed(recurrent.Observer(), 50)
+    np.testing.assert_array_equal(InputChannels.of(bundle.network).of_input, np.arange(150) % 3)
+    with pytest.raises(edgemp.EdgempError, match=r"shape \(3, 50\), but the model takes its 3 channels last"):
+        edgemp.guard(bundle, np.zeros((20, 3, 50)))
 
 
 def test_inputs_beside_a_window_keep_their_own_ranges_and_reach_the_watched_layer():

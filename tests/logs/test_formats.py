@@ -150,7 +150,7 @@ def test_topics_are_listed_and_a_wrong_one_is_named(tmp_path, name):
     assert "imu: 60 rows at 1000 Hz\n" in listing and "  wheel.value[0..1]\n" in listing
     assert [len(run) for run in Log.read(path, "imu.value", run_column="imu.mode").runs] == [10] * 6
     with pytest.raises(EdgempError, match=r"no values for 'imy.value'. Its topics are 'gps', 'imu', 'wheel'"):
-        Log.read(path, "imy.value")
+        Log.read(path, ["gps.value", "imy.value"])
     with pytest.raises(EdgempError, match="its columns must be named"):
         len(Log.read(path).runs)
 

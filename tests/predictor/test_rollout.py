@@ -121,6 +121,7 @@ def test_plain_gives_means_with_infinite_variances(model, bundle):
     [
         ({"start": np.zeros(3)}, r"start has shape \(3,\)"),
         ({"controls": np.zeros(12)}, r"needs \(steps, 1\)"),
+        ({"delta": np.eye(2)}, "delta must be True or False"),
         ({"controls": CONTROLS[:3]}, "4 rows, but controls has 3"),
         ({"start_covariance": [[1, 2], [2, 1]]}, "start_covariance is not positive semidefinite"),
     ],
@@ -135,6 +136,7 @@ def test_bad_arguments_are_named(predictor, arguments, message):
     [
         (lambda _: mlp((2, 3, 3)), "3 outputs and only 2 inputs"),
         (lambda bundle: replace(bundle, input_names=("u", "a", "b"), output_names=("a", "b")), "the first inputs"),
+        (lambda bundle: replace(bundle, input_names=tuple("abu"), output_names=("b_next", "dA")), "in one order"),
         (calibrated, "Calibrate the bundle again"),
     ],
 )

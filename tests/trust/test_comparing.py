@@ -50,6 +50,8 @@ def test_the_same_model_with_its_columns_in_another_order_has_not_moved():
     assert comparison.passed and comparison.rows == len(INPUTS) - 2
     assert max(change.largest_mean_change for change in comparison.outputs.values()) < 1e-5
     assert len(comparison.differences) == 2
+    with pytest.raises(EdgempError, match="Only the new bundle takes 'q'"):
+        compared(OLD, replace(OLD, input_names=tuple("qbc")))
     with pytest.raises(EdgempError, match="outputs are 'u', 'v'"):
         compared(OLD, replace(OLD, output_names=tuple("uw")))
 
