@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
 from statistics import NormalDist
 
 import numpy as np
@@ -21,7 +22,8 @@ _LEAST_SLACK, _MOST_SLACK = 0.05, 0.1
 _STRETCHES = 10
 _MOST_STDS_AT_REST = 3.5
 _CALIBRATION_CHANCE = 1.3  # The intervals' width was itself fitted to a sample, half as large again as the judged one.
-_LONGEST_SHIFT, _SHIFTED_ROWS = 10, 4_000
+_USUAL_SHIFT, _LONGEST_SHIFT = 10, 200
+_AMPLE_ROWS, _SHIFTED_ROWS = 500, 4_000
 _OUT_OF_STEP = 3  # A slow truth that holds its last value fits at most twice as well once it is shifted.
 _CHECK_THE_COLUMNS = (
     "Check the order and the units of the columns, that each row of the truth belongs to its row of the inputs,"
@@ -63,17 +65,29 @@ def out_of_step(mean: Float64, truth: Float64, rows: RowNumbers, runs: RowNumber
     """
     times = (rows + _LONGEST_SHIFT * runs)[:_SHIFTED_ROWS]  # No shift may reach into another run.
     floor = resolution(truth)
-    varies, gains = tamed(truth).std(0) > floor, {}
-    for shift in range(-_LONGEST_SHIFT, _LONGEST_SHIFT + 1):
+    varies = tamed(truth).std(0) > floor
+
+    @cache
+    def gains(shift: int) -> Float64:
         _, own, shifted = np.intersect1d(times + shift, times, return_indices=True)
-        if len(own) >= _FEWEST_ROWS and varies.any():
-            before, after = (np.sqrt(tamed((truth[each] - mean[own]) ** 2).mean(0)) for each in (own, shifted))
-            gains[shift] = float(np.median((before / np.maximum(after, floor))[varies]))
-    best = max(gains, key=gains.__getitem__, default=0)
-    if best == 0 or gains[best] < _OUT_OF_STEP:
+        if len(own) < _FEWEST_ROWS or not varies.any():
+            return np.zeros(1)
+        before, after = (np.sqrt(tamed((truth[each] - mean[own]) ** 2).mean(0)) for each in (own, shifted))
+        return np.asarray(np.where(varies, before / np.maximum(after, floor), np.nan))
+
+    def gain(shift: int) -> float:
+        """One sensor may be late by itself, but it takes many rows to show that."""
+        return float((np.nanmax if shift > 0 and len(times) >= _AMPLE_ROWS else np.nanmedian)(gains(shift)))
+
+    # Longer shifts are tried only while they help, since periodic motion fits again a period later.
+    best = max(range(-_USUAL_SHIFT, _USUAL_SHIFT + 1), key=gain)
+    while _USUAL_SHIFT <= best < _LONGEST_SHIFT and gain(best + 1) > gain(best):
+        best += 1
+    if best == 0 or gain(best) < _OUT_OF_STEP:
         return
     count = f"{abs(best)} row{'s' * (abs(best) > 1)}"
-    evidence = f"The errors are {gains[best]:,.0f} times smaller against the truth of {count} "
+    which = f" of output {np.nanargmax(gains(best))}" * bool(np.nanmin(gains(best)) < _OUT_OF_STEP)
+    evidence = f"The errors{which} are {gain(best):,.0f} times smaller against the truth of {count} "
     if best > 0:
         remedy = f"Move the truth up by {count}. If the delay is meant, give --keep-all, or keep_all=True in Python."
         yield Finding(TRUTH_IS_LATE, f"{evidence}later, so the truth was logged late.", remedy)

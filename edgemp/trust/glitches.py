@@ -57,16 +57,19 @@ def far_values(column: Float32) -> FarValues:
 
 
 def stuck_rows(column: Float32) -> Mask:
-    """Mark where a value is held for far longer than usual. One that recurs, as a limit does, must also hold long."""
-    values, lengths, recurrences = _holds(column)
-    is_stuck = (lengths > _STUCK_HOLDS * np.median(lengths)) & (len(np.unique(values)) >= FEWEST_CONTINUOUS)
-    return np.asarray(np.repeat(is_stuck & ((recurrences == 1) | (lengths > _STUCK_SHARE * len(column))), lengths))
+    """Mark where a value is held for far longer than usual. A limit, such as no force, must also hold long."""
+    values, lengths = _holds(column)
+    distinct = np.unique(values[np.isfinite(values)])
+    is_stuck = (lengths > _STUCK_HOLDS * np.median(lengths)) & (len(distinct) >= FEWEST_CONTINUOUS)
+    is_stuck &= np.isin(values, distinct[1:-1]) | (lengths > _STUCK_SHARE * len(column))
+    return np.asarray(np.repeat(is_stuck, lengths))
 
 
 def stale_rows(column: Float32) -> Mask:
     """Mark the rows in which a sensor that is slower than the log only repeats its last sample."""
-    values, lengths, recurrences = _holds(column)
-    is_sample = (lengths <= 2 * np.median(lengths)) & (recurrences <= len(values) / FEWEST_CONTINUOUS)
+    values, lengths = _holds(column)
+    _, which, recurrences = np.unique(values, return_inverse=True, return_counts=True)
+    is_sample = (lengths <= 2 * np.median(lengths)) & (recurrences[which] <= len(values) / FEWEST_CONTINUOUS)
     is_stale = np.repeat(is_sample, lengths) & np.r_[False, column[1:] == column[:-1]]
     steps = np.abs(np.diff(values := values[np.isfinite(values)].astype(np.float64)))
     if is_stale.mean() < _LEAST_STALE:
@@ -77,11 +80,10 @@ def stale_rows(column: Float32) -> Mask:
     return np.asarray(is_stale & (not is_coarse and not is_setting))
 
 
-def _holds(column: Float32) -> tuple[Float32, Indices, Indices]:
-    """Return each unchanging stretch's value and length, and the number of stretches with that value."""
+def _holds(column: Float32) -> tuple[Float32, Indices]:
+    """Return the value and the length of each stretch in which the column does not change."""
     starts = run_starts(column)
-    _, which, counts = np.unique(column[starts], return_inverse=True, return_counts=True)
-    return column[starts], np.diff(starts, append=len(column)), counts[which]
+    return column[starts], np.diff(starts, append=len(column))
 
 
 def robust_std(column: NDArray[Any]) -> float:

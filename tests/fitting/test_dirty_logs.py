@@ -161,6 +161,7 @@ def stuck(table):
     [
         (lambda x, y: (stuck(x), y), "600 rows where input column 1 keeps its last value, from row 500"),
         (lambda x, y: (x, stuck(y)), "the truth of output 1 keeps"),
+        (lambda x, y: (x, y * (np.arange(len(y)) % 100 > 30)[:, None]), "the truth of output 0 keeps"),
         (lambda x, y: (x[:600], y[:600:4].repeat(4, 0)), "the truth of output 0 keeps"),
         (lambda x, y: (x, y * [1, 57.3]), r"output 1 is about 57\.\d times"),
         (lambda x, y: (x, y[:, ::-1]), "output 0 follows the model's output 1"),

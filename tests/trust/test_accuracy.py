@@ -84,3 +84,10 @@ def test_a_shifted_truth_is_found_within_short_runs_where_it_matters(late, error
     found = list(accuracy.out_of_step(mean + error * NOISE[:, :1], truth, np.arange(2000), np.arange(2000) // 20))
     assert [each.kind for each in found] == expected
     assert all(f"by {abs(late)} row" in each.remedy for each in found)
+
+
+def test_one_sensor_that_is_late_by_many_rows_is_found():
+    steps, rates = np.arange(2000), np.array([0.01, 0.02, 0.03])
+    mean, truth = np.sin(steps[:, None] * rates), np.sin((steps[:, None] - [0, 37, 0]) * rates)
+    (found,) = accuracy.out_of_step(mean + 0.02 * NOISE, truth, steps, 0 * steps)
+    assert "of output 1" in found.evidence and "up by 37 rows" in found.remedy
