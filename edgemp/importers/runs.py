@@ -1,6 +1,6 @@
 """Models that take a whole run and answer at every step. They can be stepped if time enters only their layers."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
@@ -48,7 +48,7 @@ def check_steppable(network: Network, wiring: Wiring) -> None:
         raise held_masks()
 
 
-def check_whole_run(steps: list[Mapping[str, Float64]], whole: Mapping[str, Float64]) -> None:
+def check_whole_run(steps: Sequence[Mapping[str, Float64]], whole: Mapping[str, Float64]) -> None:
     """A model with a state may also take a run in one call, as it did in training. The two must then agree."""
     for name, expected in whole.items():
         answers = [step[name] for step in steps]

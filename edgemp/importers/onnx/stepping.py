@@ -24,7 +24,7 @@ from edgemp.support.arrays import Float64
 
 
 class SteppingSource(OnnxSource):
-    """A model with neither a state nor a recurrent layer is left to the base class."""
+    """A model that has nothing to do with time is left to the base class."""
 
     def __init__(self, given: Path | ModelProto, output: str | Sequence[str] | None, pairs: Mapping[str, str]) -> None:
         super().__init__(given, output)
@@ -69,7 +69,18 @@ class SteppingSource(OnnxSource):
             runs.check_export(steps, self._whole().width, examples)
             if batch == 1 and OPEN not in self._whole_shapes[0][:1] and self._batch == steps:  # Time comes first.
                 self._take_whole(self._whole())
+        elif examples and not examples.are_windows and examples.rows.shape[1] == self._whole().width:
+            self._check_steps_are_apart(runs.rows_near(examples.rows[0]))
         return super().capture(examples)
+
+    def _check_steps_are_apart(self, rows: Float64) -> None:
+        """Each row would be a window of one step, though a convolution along an open axis is meant to see the past."""
+        for axis in {at for shape in self._whole_shapes if shape[2:] for at in (1, 2) if shape[at] == OPEN}:
+            try:
+                steps, whole = [self._on_run(axis, row[None]) for row in rows], self._on_run(axis, rows)
+            except (EdgempError, ValueError):  # Its inputs do not take runs along this axis.
+                continue
+            runs.check_whole_run(steps, whole)
 
     @property
     def _layers(self) -> list[Runner]:
@@ -179,8 +190,8 @@ class SteppingSource(OnnxSource):
 
     def _time_axis(self) -> int | None:
         axes = sorted({axis for shape in self._whole_shapes for axis, size in enumerate(shape) if size == OPEN})
-        wanted = runs.PROBE_STEPS, 1
-        return next((axis for axis in axes if self._layer_sizes(self._whole(axis, wanted[0])) == wanted), None)
+        sizes = ((axis, self._layer_sizes(self._whole(axis, runs.PROBE_STEPS))) for axis in axes)
+        return next((axis for axis, size in sizes if size and size[0] == runs.PROBE_STEPS), None)
 
     def _taking_runs(self, axis: int, examples: Examples) -> Capture:
         examples.check_keys([value.name for value in self._inputs])

@@ -112,6 +112,20 @@ def test_an_exported_window_loops_over_one_copy_of_the_weights(tmp_path):
     assert_gives(bundle, model(torch.tensor(WINDOWS)), WINDOWS)
 
 
+def test_a_convolution_over_an_open_axis_takes_windows_and_not_single_steps(tmp_path):
+    def exported(model):
+        options = {"input_names": ["x"], "dynamic_axes": {"x": {2: "steps"}}, "dynamo": False}
+        torch.onnx.export(model, (torch.zeros(1, 4, 9),), tmp_path / "m.onnx", **options)
+        return tmp_path / "m.onnx"
+
+    causal, pointwise = nn.Sequential(nn.ZeroPad1d((2, 0)), nn.Conv1d(4, 2, 3)), nn.Conv1d(4, 2, 1)
+    with pytest.raises(edgemp.EdgempError, match="meant for windows"):
+        frozen(exported(causal))
+    windows = WINDOWS.transpose(0, 2, 1)
+    assert_gives(frozen(exported(causal), windows), causal(torch.tensor(windows)), windows)
+    assert_gives(frozen(exported(pointwise)), pointwise(torch.tensor(RUN.T)).T)
+
+
 def test_a_cell_by_hand_has_a_state_only_if_the_user_says_so(tmp_path):
     model, path, out = ByHand(), tmp_path / "m.onnx", tmp_path / "m.emp"
     names = {"input_names": ["old", "x"], "output_names": ["y", "new"]}

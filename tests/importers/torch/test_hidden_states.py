@@ -126,10 +126,40 @@ def test_an_optional_state_is_found_or_refused_but_never_forgotten():
 
 
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
+def test_a_traced_cell():
+    cell = nn.GRUCell(4, 6)
+    trace = torch.jit.trace(cell, (torch.zeros(1, 4), torch.zeros(1, 6)))
+    assert_gives(frozen(trace, state={"hx": "0"}), stepped(lambda x, h: [cell(x, h)] * 2))
+
+
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
 def test_a_layer_with_dropout_that_was_traced_in_train_mode():
     model, start = Passed(), torch.zeros(2, 2, 1, 6)
     trace = torch.jit.trace(model, (torch.zeros(1, 4), *start), check_trace=False)
     assert_gives(frozen(trace), model.eval().layer(torch.tensor(RUN))[0])
+
+
+def test_one_layer_for_two_legs_has_a_state_for_each():
+    model = Model(lambda m, x: m.drop(m.rnn(x[..., :2])[0] - m.rnn(x[..., 2:])[0]), rnn=nn.GRU(2, 6))
+    assert_gives(frozen(model), model(torch.tensor(RUN)))
+
+
+def test_images_may_be_the_steps_of_a_run():
+    def forward(m, x):
+        return m.rnn(m.conv(x.flatten(0, 1)).view(*x.shape[:2], 4))[0]
+
+    model = Model(forward, conv=nn.Conv2d(1, 4, 2), rnn=nn.GRU(4, 6, batch_first=True))
+    assert_gives(frozen(model, ROWS.reshape(-1, 1, 2, 2)), model(torch.tensor(RUN).view(1, -1, 1, 2, 2)))
+
+
+def test_a_state_that_is_read_through_a_view_is_refused():
+    def forward(m, x):
+        m.history.copy_(torch.cat([m.history[:, 4:], x], 1))
+        return m.mlp(x + m.oldest)
+
+    history = torch.zeros(1, 12)
+    with pytest.raises(edgemp.EdgempError, match="shares its memory"):
+        frozen(Model(forward, history=history, oldest=history[:, :4]))
 
 
 def test_the_reference_follows_dropout_in_a_convolution_over_a_history():

@@ -48,7 +48,10 @@ def _on_copies(model: nn.Module) -> Iterator[None]:
     saved = [(module, dict(vars(module))) for module in modules]
     copies: dict[int, object] = {}  # They are kept by identity, so that tied weights stay tied.
 
-    def copy_of(value: object) -> object:
+    def copy_of(value: object) -> Any:
+        base = value._base if type(value) is Tensor else None
+        if isinstance(value, Tensor) and base is not None and base.is_contiguous() and base.dtype == value.dtype:
+            return copy_of(base).as_strided(value.shape, value.stride(), value.storage_offset())  # A view stays one.
         return copies.setdefault(id(value), _copy_of(value))
 
     try:

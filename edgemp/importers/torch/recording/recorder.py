@@ -99,7 +99,7 @@ class Recorder(Observer):  # type: ignore[no-untyped-call]
         if name not in CONVERTERS and name not in MOVES and not self._reason_against(operation):
             if (result := self._decomposed(operation, arguments)) is not NotImplemented:
                 return result
-            if operation.is_view or torch.Tag.inplace_view in operation.tags:
+            if operation.is_view or torch.Tag.inplace_view in operation.tags or name.startswith("unsafe_split"):
                 return super().run(operation, arguments)
 
         assert self.places

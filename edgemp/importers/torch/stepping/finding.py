@@ -45,7 +45,13 @@ def over_time(caller: Caller, examples: Examples, pairs: Mapping[str, str]) -> t
     if feed and (stepped := _stepped(stepper, feed, examples)):
         return stepped
     is_recurrent = trial is None or trial.steps or trial.packs
-    if is_recurrent and not examples.are_windows and (whole := _taking_runs(plain, feeds, examples)):
+    # Rows may be the steps of a run, and so may images that the recurrent layer takes one at a time.
+    rank = max(map(len, examples.shapes or [()]))
+    if rank > 2 and not caller.signature and (trial is None or trial.steps == 1):
+        feeds = [each for each in feeds if max(map(len, each.shapes)) == rank + 2]
+    elif examples.are_windows:
+        feeds = []
+    if is_recurrent and feeds and (whole := _taking_runs(plain, feeds, examples)):
         return whole
     if trial and trial.steps == 1:
         check_no_unnamed_state(plain, examples, takes_one_step=True)
@@ -139,7 +145,7 @@ def _time_axis(stepper: Stepper, feed: Feed, row: Float64) -> int | None:
             copy.on_run(feed, axis, runs.rows_near(row), short)
             copy.on_run(feed, axis, runs.rows_near(row, 2 * runs.PROBE_STEPS), long)
         _check_unpacked(short)
-        if (short.steps, long.steps) == (runs.PROBE_STEPS, 2 * runs.PROBE_STEPS):
+        if short.steps and long.steps == 2 * short.steps and short.steps % runs.PROBE_STEPS == 0:  # It may run twice.
             if long.channel_draws != 2 * short.channel_draws:
                 raise runs.held_masks()
             return axis

@@ -4,6 +4,7 @@ import warnings
 from collections import deque
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from edgemp.graph.layers import MAX_NODES
 from edgemp.importers.capture import Feed
 from edgemp.importers.refusals import refusal
 from edgemp.importers.runs import rows_near
-from edgemp.importers.torch.internals import tree_map_only
+from edgemp.importers.torch.internals import storage_of, tree_map_only
 from edgemp.importers.torch.loading.borrowing import holders
 from edgemp.importers.torch.recording.observer import tensors_in
 from edgemp.importers.torch.stepping.attributes import (
@@ -41,8 +42,9 @@ def with_kept_state(stepper: Stepper, feed: Feed, row: Float64) -> Stepper:
     """Call the model a few times, and take the attributes that follow its inputs as its state."""
     rows, keeper = rows_near(row, _LONGEST_HISTORY + 2), replace(stepper, spared=None)
     with on_a_copy(keeper) as copy:
-        start = snapshot(copy.module)
+        start, own = snapshot(copy.module), attributes(copy.module)
         first = later = _after(copy, feed, rows[0])
+        in_place = {key: value for key, value in attributes(copy.module).items() if value is own.get(key)}
         for each in rows[2:]:  # A history may grow until it is full.
             for queue in (key.get(copy.module) for key, value in later.items() if isinstance(value, deque)):
                 queue.extend(list(queue)[-1:] * (min(queue.maxlen or 0, MAX_NODES) - len(queue)))
@@ -56,6 +58,7 @@ def with_kept_state(stepper: Stepper, feed: Feed, row: Float64) -> Stepper:
     with on_a_copy(keeper) as copy:
         moving.update(changed(first, _after(copy, feed, rows[1])))
     states = [key for key in steady if key in moving and real_tensors(later[key])]
+    _check_unshared(states, {key: value for key, value in in_place.items() if isinstance(value, Tensor)})
     counters = {key: later[key] for key in later if key in moving and _is_count(later[key])}
     settled = [key for key in changed(start, later) if key not in moving]
     start |= _after_reset(stepper, start, states)
@@ -131,6 +134,15 @@ def _after_reset(stepper: Stepper, start: Mapping[Attribute, Any], states: list[
             advice = "If an earlier run left that, reset the model and freeze it again."
             warnings.warn(f"A fresh state is what {str(key)!r} holds now. {advice}", stacklevel=2)
     return fresh
+
+
+def _check_unshared(states: list[Attribute], in_place: Mapping[Attribute, Tensor]) -> None:
+    """A state that is written in place also changes its views, which its copies would not."""
+    for key, other in product(in_place.keys() & states, in_place):
+        pair = in_place[key], in_place[other]
+        if key != other and len(set(map(storage_of, pair))) == 1 and np.shares_memory(*map(Tensor.numpy, pair)):
+            reason = f"it shares its memory with {str(other)!r}. Keep one tensor, and take views of it in forward()."
+            raise refusal(f"the state {str(key)!r}", reason)
 
 
 def _is_count(value: object) -> bool:

@@ -89,7 +89,7 @@ def check_no_unnamed_state(plain: Stepper, examples: Examples, takes_one_step: b
             f"The model takes {name!r} and returns what may be its next value, so it seems to have a state. Name that"
             f" with state={{{name!r}: {position!r}}} (--state {name}={position}). {afresh}"
         )
-    if takes_one_step and not plain.signature and (optional or arguments.takes_keywords(plain)):
+    if takes_one_step and not plain.signature and (optional or plain.keys or arguments.takes_keywords(plain)):
         raise EdgempError(
             "The recurrent layer takes one step and starts afresh at every call, since no state was found among the"
             f" optional arguments. Give the state an argument of its own, and name it with state= (--state). {afresh}"

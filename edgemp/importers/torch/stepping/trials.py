@@ -1,5 +1,6 @@
 """Try a model on a single row, each time on a fresh copy, and see what its recurrent layers are given."""
 
+import warnings
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,6 +21,7 @@ from edgemp.importers.torch.internals import Arguments, name_of, storage_of
 from edgemp.importers.torch.loading.borrowing import borrowed
 from edgemp.importers.torch.recording.observer import Observer, tensors_in
 from edgemp.importers.torch.recording.recurrent import CELLS, KERAS_LOOP, LAYERS
+from edgemp.importers.torch.stepping.attributes import copied
 from edgemp.importers.torch.stepping.steppers import RunCaller, Stepper
 from edgemp.support.arrays import Float64
 
@@ -63,7 +65,7 @@ class _HalvingDropout(Observer):  # type: ignore[no-untyped-call]
 
     def __init__(self) -> None:
         super().__init__()
-        self._last_states: dict[int, list[Tensor]] = {}
+        self._known: dict[int, list[list[Tensor]]] = {}
         self.changed_a_state = False
 
     def run(self, operation: Any, arguments: Arguments) -> Any:
@@ -73,8 +75,9 @@ class _HalvingDropout(Observer):  # type: ignore[no-untyped-call]
         elif name in CELLS or name in LAYERS:
             layer = storage_of(arguments["w_hh"] if name in CELLS else arguments["params"][0])
             given = tensors_in(arguments["hx"])
-            self.changed_a_state |= not all(map(torch.allclose, self._last_states.get(layer, ()), given))
-            self._last_states[layer] = [each.clone() for each in tensors_in(result)[-len(given) :]]
+            known = self._known.setdefault(layer, [copied(given)])  # A layer may serve several signals in turn.
+            self.changed_a_state |= not any(all(map(torch.allclose, states, given)) for states in known)
+            known.append(copied(tensors_in(result)[-len(given) :]))
         return result
 
 
@@ -93,7 +96,8 @@ def check_no_dropout_between_steps(runner: RunCaller, feed: Feed, row: Float64) 
 
 @contextmanager
 def on_a_copy(caller: AnyCaller) -> Iterator[AnyCaller]:
-    with borrowed(caller.module) as module:
+    with borrowed(caller.module) as module, warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # They would be about shapes that are only being tried.
         yield replace(caller, module=module)
 
 
