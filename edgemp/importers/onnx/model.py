@@ -248,7 +248,7 @@ def _reason_against(node: NodeProto) -> str:
 
 
 def _place(node: NodeProto) -> str:
-    return f"the {node.op_type} node {node.name or node.output[0]!r}"
+    return f"the {node.op_type} node {node.name or next(filter(None, node.output), '')!r}"
 
 
 def _stated_shape(value: ValueInfoProto, model: ModelProto) -> Shape:

@@ -139,8 +139,8 @@ def _after_reset(stepper: Stepper, start: Mapping[Attribute, Any], states: list[
 def _check_unshared(states: list[Attribute], in_place: Mapping[Attribute, Tensor]) -> None:
     """A state that is written in place also changes its views, which its copies would not."""
     for key, other in product(in_place.keys() & states, in_place):
-        pair = in_place[key], in_place[other]
-        if key != other and len(set(map(storage_of, pair))) == 1 and np.shares_memory(*map(Tensor.numpy, pair)):
+        state, view = in_place[key], in_place[other]
+        if key != other and storage_of(state) == storage_of(view) and np.shares_memory(state.numpy(), view.numpy()):
             reason = f"it shares its memory with {str(other)!r}. Keep one tensor, and take views of it in forward()."
             raise refusal(f"the state {str(key)!r}", reason)
 
