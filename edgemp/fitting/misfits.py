@@ -20,7 +20,8 @@ _WILD_SQUARE = 100  # A squared error this many times the usual one comes from n
 _FAR_BETTER = 2  # A mistake in the log is named if the errors would be this many times smaller without it.
 _MOST_GAIN, _WILD_GAIN = 1.5, 3
 _UNEXPLAINED = 0.7  # A line that leaves more of the truth's std shows no mistake.
-_FEWEST_ROWS, _MOSTLY = 16, 0.75
+_FEWEST_ROWS, _AMPLE_ROWS = 16, 100
+_MOSTLY = 0.75
 _WAY_ON = "If the log is right, give --keep-all, or keep_all=True in Python."
 
 
@@ -64,7 +65,8 @@ def check_errors(labels: list[str], errors: Float64, log: ScreenedLog, rows: Row
     for finding in out_of_step(truth - errors, truth, rows, log.source.run_of_row[rows]):
         if finding.kind == TRUTH_IS_LATE:
             raise MisfitError(finding.message, TRUTH_IS_LATE)
-    for cause in chain(_held_values(labels, errors, log, rows), _other_columns_or_units(labels, truth - errors, truth)):
+    causes = chain(_held_values(labels, errors, log, rows), _other_columns_or_units(labels, truth - errors, truth))
+    if len(rows) >= _AMPLE_ROWS and (cause := next(causes, None)):
         raise MisfitError(f"{cause} {_WAY_ON}")
     rmse, spread = _rms(errors), truth.std(0)
     for output in np.flatnonzero((spread > 0) & (rmse > _MOST_ERROR * spread)):
@@ -101,17 +103,16 @@ def _held_values(labels: list[str], errors: Float64, log: ScreenedLog, rows: Row
     """A value may be held for good reasons, so it takes the errors to show that a sensor has stopped."""
     assert log.truth is not None
     held = [
-        (log.channel_label(channel), stuck_rows(log.inputs[:, members.start]))
+        (log.channel_label(channel), stuck_rows(log.inputs[:, members.start]), errors)
         for channel, members in enumerate(log.channels.members)
     ]
-    for label, column in zip(labels, log.truth.T, strict=True):
-        held.append((f"the truth of {label}", stuck_rows(column) | stale_rows(column)))
-    overall = _rms(tamed(errors))
-    for label, mask in held:
+    for label, column, own in zip(labels, log.truth.T, errors.T, strict=True):
+        held.append((f"the truth of {label}", stuck_rows(column) | stale_rows(column), own[:, None]))
+    for label, mask, affected in held:
         is_held = mask[rows]
         if is_held.any() and np.sum(~is_held) >= _FEWEST_ROWS:
-            others = _rms(errors[~is_held])
-            if (overall > _FAR_BETTER * others)[others > 0].any():
+            others = _rms(affected[~is_held])
+            if (_rms(tamed(affected)) > _FAR_BETTER * others)[others > 0].any():
                 yield (
                     f"The errors are far larger in the {is_held.sum():,} rows where {label} keeps its last value,"
                     f" from {log.source.origin(rows[is_held.argmax()])} on."

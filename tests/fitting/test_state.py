@@ -86,3 +86,11 @@ def test_a_classifier_with_a_state_gets_its_temperature():
     bundle = averaging(lambda logits: Softmax(sources=(Dropout(sources=(logits,), rate=0.001),), log=False))
     labels = rng.random(len(x)) < chances[:, 1]
     assert edgemp.calibrate(bundle, x, labels.astype(int)).calibration.temperature == pytest.approx(4, rel=0.12)
+
+
+def test_the_first_steps_are_covered_although_a_slow_truth_misses_them():
+    x, y = logged(16, 0)
+    slow = np.where(np.arange(200)[:, None] % 4 == 0, y, np.nan)
+    predictor = Predictor(edgemp.calibrate(recurrent.stateful(MODEL), as_log(x), as_log(slow)), Method())
+    mean, variance = (np.reshape(each, y.shape) for each in predictor(as_log(x)))
+    assert np.mean(((y - mean) ** 2 <= 1.645**2 * variance)[:, 1:4]) > 0.85
