@@ -138,7 +138,10 @@ class Network:
             (units * self.output.width, MAX_SLOPES, "units times outputs"),
         ):
             if count > limit:
-                raise EdgempError(f"The network has {count:,} {what}, and the limit is {limit:,}. Use a smaller model.")
+                loops = " A cell in a Python loop counts at each step, unlike nn.GRU or nn.LSTM." * (what == "layers")
+                raise EdgempError(
+                    f"The network has {count:,} {what}, and the limit is {limit:,}. Use a smaller model.{loops}"
+                )
         if any(state.width != update.width for state, update in self.updates.items()):
             raise EdgempError("A state and its next value differ in width.")
         if self.has_state and self.every(Ensemble):

@@ -68,6 +68,18 @@ def largest_of_many():
     return Model(lambda m, x: m.body(x.tanh()[..., None].expand(-1, -1, 100)), body=body)
 
 
+def channels_ahead_of_their_norm():
+    head = nn.Unflatten(1, (2, 20)), nn.Dropout1d(0.3), nn.InstanceNorm1d(2), nn.Flatten(), nn.Linear(40, 2)
+    return ending_in(nn.Sequential(*head), 40, rate=0)
+
+
+def channels_ahead_of_a_loop():
+    torch.manual_seed(0)
+    rnn = nn.RNN(2, 4, batch_first=True)
+    rnn.weight_ih_l0.data *= 8
+    return Model(lambda m, x: m.rnn(m.d(m.fc1(x).view(-1, 2, 3)).mT)[1][0], rnn=rnn, d=nn.Dropout1d(0.1))
+
+
 @pytest.mark.parametrize(
     ("model", "cause"),
     [
@@ -75,6 +87,8 @@ def largest_of_many():
         (lambda: stochastic_depth(0.2), "a whole layer"),
         (lambda: ending_in(lambda y: y.prod(-1, keepdim=True), 8), "chain of products"),
         (largest_of_many, "largest of many"),
+        (channels_ahead_of_their_norm, "norm behind a feature map"),
+        (channels_ahead_of_a_loop, "all the steps"),
     ],
 )
 def test_a_weak_case_that_is_far_off_is_refused(model, cause):

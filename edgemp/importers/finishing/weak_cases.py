@@ -10,7 +10,7 @@ from edgemp import reference
 from edgemp.bundle import Bundle
 from edgemp.errors import EdgempError
 from edgemp.graph import structure
-from edgemp.graph.layers import Dropout, Formula, LayerNorm, Node, Operation, Pool
+from edgemp.graph.layers import Convolution, Dropout, Formula, LayerNorm, Node, Operation, Pool, Recurrence
 from edgemp.graph.network import Network
 from edgemp.graph.stages import SMALL_NORM, staged
 from edgemp.methods import Method
@@ -56,8 +56,15 @@ def _weak_cases(trunk: Network) -> Iterator[_WeakCase]:
         yield _WeakCase(0.08, f"dropout's noise goes through {len(norms)} small norms, from {norms[0].name!r} on")
 
     for site in trunk.every(Dropout):
-        if site.masks == 1 < site.width and any(map(structure.is_nonlinear, structure.downstream(trunk, [site]))):
+        behind = structure.downstream(trunk, [site]) if site.masks < site.width else set()
+        if site.masks == 1 and any(map(structure.is_nonlinear, behind)):
             yield _WeakCase(0.08, f"{site.name!r} drops a whole layer at once, which is far from normal noise")
+        if not behind.isdisjoint(trunk.every(Recurrence)):
+            yield _WeakCase(0.15, f"{site.name!r} drops whole channels for all the steps of a recurrent layer")
+
+    of_maps = [*trunk.every(Convolution), *(site for site in trunk.every(Dropout) if site.masks < site.width)]
+    for norm in (noisy & structure.downstream(trunk, of_maps)).intersection(trunk.every(LayerNorm)):
+        yield _WeakCase(0.08, f"dropout's noise goes through a norm behind a feature map, in {norm.name!r}")
 
     if not noisy.isdisjoint(trunk.states):
         yield _WeakCase(0.15, "dropout's noise goes through the state")

@@ -190,8 +190,11 @@ class SteppingSource(OnnxSource):
 
     def _time_axis(self) -> int | None:
         axes = sorted({axis for shape in self._whole_shapes for axis, size in enumerate(shape) if size == OPEN})
-        sizes = ((axis, self._layer_sizes(self._whole(axis, runs.PROBE_STEPS))) for axis in axes)
-        return next((axis for axis, size in sizes if size and size[0] == runs.PROBE_STEPS), None)
+
+        def is_time(axis: int, steps: int) -> bool:
+            return (self._layer_sizes(self._whole(axis, steps)) or ())[:1] == (steps,)
+
+        return next((axis for axis in axes if is_time(axis, runs.PROBE_STEPS) and is_time(axis, 1)), None)
 
     def _taking_runs(self, axis: int, examples: Examples) -> Capture:
         examples.check_keys([value.name for value in self._inputs])

@@ -144,6 +144,17 @@ def test_one_layer_for_two_legs_has_a_state_for_each():
     assert_gives(frozen(model), model(torch.tensor(RUN)))
 
 
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_row_that_the_model_cuts_into_a_window_has_no_state():
+    def forward(m, x):
+        m.last = m.rnn(x.view(len(x), -1, 2))[0][:, -1]
+        return m.fc2(m.last)
+
+    model = Model(forward, rnn=nn.GRU(2, 6, batch_first=True))
+    expected = torch.cat([model(row[None]) for row in torch.tensor(RUN)])
+    assert_gives(frozen(model), expected)
+
+
 def test_images_may_be_the_steps_of_a_run():
     def forward(m, x):
         return m.rnn(m.conv(x.flatten(0, 1)).view(*x.shape[:2], 4))[0]

@@ -1,5 +1,6 @@
 """Tell whether a model has a state, takes whole runs, or takes windows with time ahead of the batch."""
 
+import warnings
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -79,7 +80,7 @@ def _needs_a_reset(stepper: Stepper, feeds: list[Feed], row: Float64) -> bool:
 def _takes_windows(stepper: Stepper, feed: Feed, examples: Examples) -> bool:
     """Each window starts afresh, which a model can do only if its state is optional."""
     trial = tried(stepper, feed, examples.rows[0])
-    if trial is None or trial.steps < 2 or not (trial.takes_sequences or examples.are_windows):
+    if trial is None or trial.steps < 2 or not (trial.longest or examples.are_windows):
         return False
     if any(start is not None for start in stepper.fresh.values()):
         raise EdgempError(
@@ -91,11 +92,13 @@ def _takes_windows(stepper: Stepper, feed: Feed, examples: Examples) -> bool:
 
 def _stepped(stepper: Stepper, feed: Feed, examples: Examples) -> tuple[Feed, Stepper] | None:
     row = np.resize(examples.rows[0], feed.width)
-    whole = with_kept_state(stepper, feed, row)
+    whole, advice = with_kept_state(stepper, feed, row)
     if not whole.state or not _reads_state(whole, feed, row):
         return None
     if (likeliest := likeliest_feed(stepper, examples)) != feed:
-        feed, whole = likeliest, with_kept_state(stepper, likeliest, row)
+        feed, (whole, advice) = likeliest, with_kept_state(stepper, likeliest, row)
+    for each in advice:
+        warnings.warn(each, stacklevel=2)
     if not examples.is_made_up:
         examples.check_fit(feed)
         if stepper.signature:
@@ -145,7 +148,7 @@ def _time_axis(stepper: Stepper, feed: Feed, row: Float64) -> int | None:
             copy.on_run(feed, axis, runs.rows_near(row), short)
             copy.on_run(feed, axis, runs.rows_near(row, 2 * runs.PROBE_STEPS), long)
         _check_unpacked(short)
-        if short.steps and long.steps == 2 * short.steps and short.steps % runs.PROBE_STEPS == 0:  # It may run twice.
+        if (runs.PROBE_STEPS, 2 * runs.PROBE_STEPS) in ((short.steps, long.steps), (short.longest, long.longest)):
             if long.channel_draws != 2 * short.channel_draws:
                 raise runs.held_masks()
             return axis

@@ -1,8 +1,7 @@
 """Find a state that a model keeps by itself, and the values that every state starts from."""
 
-import warnings
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import product
 from typing import Any
@@ -38,8 +37,8 @@ _LONGEST_HISTORY = 128
 _COUNTS = (720_720 * 10_000, 720_720 * 10_000 - 1, 720_720 * 10_000 - 2)
 
 
-def with_kept_state(stepper: Stepper, feed: Feed, row: Float64) -> Stepper:
-    """Call the model a few times, and take the attributes that follow its inputs as its state."""
+def with_kept_state(stepper: Stepper, feed: Feed, row: Float64) -> tuple[Stepper, list[str]]:
+    """Take the attributes that follow the model's inputs as its state. Return warnings, for a state that is read."""
     rows, keeper = rows_near(row, _LONGEST_HISTORY + 2), replace(stepper, spared=None)
     with on_a_copy(keeper) as copy:
         start, own = snapshot(copy.module), attributes(copy.module)
@@ -54,20 +53,20 @@ def with_kept_state(stepper: Stepper, feed: Feed, row: Float64) -> Stepper:
         steady = {key: value for key, value in later.items() if is_alike(earlier.get(key), value)}
         moving = {*changed(earlier, later), *_reached(copy, feed, row, steady)}
     if not moving and not changed(start, first):
-        return stepper
+        return stepper, []
     with on_a_copy(keeper) as copy:
         moving.update(changed(first, _after(copy, feed, rows[1])))
     states = [key for key in steady if key in moving and real_tensors(later[key])]
     _check_unshared(states, {key: value for key, value in in_place.items() if isinstance(value, Tensor)})
     counters = {key: later[key] for key in later if key in moving and _is_count(later[key])}
     settled = [key for key in changed(start, later) if key not in moving]
-    start |= _after_reset(stepper, start, states)
+    advice = list(_reset(stepper, start, states)) if states else []
     fresh: dict[Place, Any] = {key: start.get(key, ABSENT) for key in (*states, *counters, *settled)}
     state: dict[Place, Any] = {key: _initial(start.get(key), later[key]) for key in states}
     state.update({**counters, **{key: later[key] for key in settled if not real_tensors(later[key])}}.items())
     stepper = replace(stepper, state={**stepper.state, **state}, fresh={**stepper.fresh, **fresh}, spared=states)
     _check_counters(stepper, feed, rows[:3], counters)
-    return stepper
+    return stepper, advice
 
 
 def _reached(stepper: Stepper, feed: Feed, row: Float64, values: Mapping[Attribute, Any]) -> set[Attribute]:
@@ -115,25 +114,21 @@ def _initial(start: Any, later: Any) -> Any:
     return start if is_alike(start, later) else tree_map_only(Tensor, torch.zeros_like, later)
 
 
-def _after_reset(stepper: Stepper, start: Mapping[Attribute, Any], states: list[Attribute]) -> dict[Attribute, Any]:
-    """A model that has been used holds what its last run left, which is no place for a fresh state to start."""
-    if not states:
-        return {}
+def _reset(stepper: Stepper, start: dict[Attribute, Any], states: list[Attribute]) -> Iterator[str]:
+    """A used model holds what its last run left, so put what a reset leaves into `start`, and say so."""
     with on_a_copy(stepper) as copy:
         method = reset(copy.module)
         fresh = snapshot(copy.module)
-    fresh = {key: fresh[key] for key in changed(start, fresh) if key in states}
+    cleared = changed(start, fresh)
     for key in states:
         tensors = real_tensors(start.get(key))
-        if key in fresh and any(map(torch.any, tensors)):
-            warnings.warn(
-                f"A fresh state is what {method or 'reset'}() leaves, and not what {str(key)!r} holds now.",
-                stacklevel=2,
-            )
+        if key in cleared:
+            start[key] = fresh[key]
+            if any(map(torch.any, tensors)):
+                yield f"A fresh state is what {method or 'reset'}() leaves, and not what {str(key)!r} holds now."
         elif method is None and any(tensor.min() < tensor.max() for tensor in tensors):
             advice = "If an earlier run left that, reset the model and freeze it again."
-            warnings.warn(f"A fresh state is what {str(key)!r} holds now. {advice}", stacklevel=2)
-    return fresh
+            yield f"A fresh state is what {str(key)!r} holds now. {advice}"
 
 
 def _check_unshared(states: list[Attribute], in_place: Mapping[Attribute, Tensor]) -> None:

@@ -36,8 +36,10 @@ class Trial(Observer):  # type: ignore[no-untyped-call]
         self._steps: Counter[int] = Counter()
         self.batch = 0
         """It is the largest batch that a recurrent layer took."""
+        self.longest = 0
+        """It is the longest sequence of any one call."""
         self.channel_draws = 0
-        self.takes_sequences = self.packs = False
+        self.packs = False
 
     @property
     def steps(self) -> int:
@@ -52,8 +54,7 @@ class Trial(Observer):  # type: ignore[no-untyped-call]
         elif name in (*LAYERS, KERAS_LOOP) and "input" in arguments:
             steps, batch = arguments["input"].shape[:2][:: -1 if arguments["batch_first"] else 1]
             self._steps[storage_of(arguments["params"][0])] += steps
-            self.batch = max(self.batch, batch)
-            self.takes_sequences = True
+            self.batch, self.longest = max(self.batch, batch), max(self.longest, steps)
         elif name == "feature_dropout" and arguments["p"]:
             self.channel_draws += arguments["input"].shape[:2].numel()
         self.packs |= name == "_pack_padded_sequence"
@@ -129,7 +130,7 @@ def likeliest_feed(stepper: Stepper, examples: Examples) -> Feed:
     # A layer for sequences also takes them without a batch axis, but the code around it seldom means that.
     with_time = Feed(tuple((1, *shape) for shape in feed.shapes), None)
     rivals = [other for other in trials if len(other.shapes[0]) == len(feed.shapes[0])]
-    if trials[feed].takes_sequences and len(feed.shapes[0]) == 2 and with_time in trials:
+    if trials[feed].longest and len(feed.shapes[0]) == 2 and with_time in trials:
         feed = with_time
     results = trials[feed].outputs
     for other in rivals:
