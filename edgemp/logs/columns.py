@@ -154,9 +154,5 @@ def by_name(values: Any, names: Sequence[str] | None, what: str) -> Any:
     try:  # pandas gives objects for flags beside floats, and for its nullable types.
         return values.astype(np.float64)
     except (TypeError, ValueError):
-        others = [str(label) for label in labels if not holds_numbers(values, label)]
+        others = [str(label) for label in labels if np.asarray(values[label]).dtype.kind not in "fiub"]
         raise EdgempError(f"{what}: {listed(others)} must hold numbers. Convert them, or leave them out.") from None
-
-
-def holds_numbers(frame: Any, label: Any) -> bool:
-    return np.asarray(frame[label]).dtype.kind in "fiub"

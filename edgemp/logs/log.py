@@ -8,7 +8,7 @@ import numpy as np
 
 from edgemp.errors import EdgempError
 from edgemp.logs.clocks import frame_clocks
-from edgemp.logs.columns import Request, as_names, by_name, holds_numbers, labels_of
+from edgemp.logs.columns import Request, as_names, by_name, labels_of
 from edgemp.logs.precision import sampled
 from edgemp.logs.reading import Source
 from edgemp.logs.table import Indices, Table
@@ -21,7 +21,7 @@ class Log:
 
     Args:
         runs: Arrays, tensors or data frames.
-        names: One for each column. By default, a data frame gives its numeric columns and their names.
+        names: One for each column. The default is a data frame's own.
     """
 
     source: Source | None = None
@@ -34,7 +34,7 @@ class Log:
         runs = list(runs)
         are_frames = bool(runs) and all(hasattr(run, "columns") for run in runs)
         if names is None and runs and hasattr(runs[0], "columns"):
-            names = as_names([label for label in labels_of(runs[0]) if holds_numbers(runs[0], label)])
+            names = as_names(labels_of(runs[0]))
         names = None if names is None else _texts(names, "names")
         arrays = [as_real(by_name(run, names, f"run {index}"), f"run {index}") for index, run in enumerate(runs)]
         _check_runs(arrays, names)

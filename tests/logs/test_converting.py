@@ -128,10 +128,12 @@ def test_flags_nullable_types_masks_and_arrow_tables_give_their_numbers():
     frame = FRAME.assign(a=FRAME.a > 0, b=FRAME.b.astype("Float32").mask(FRAME.b > 1), mode="walk").iloc[:, ::-1]
     masked = np.ma.masked_equal(np.nan_to_num(expected, nan=99), 99)
     arrow = pa.table(dict(zip(NAMES[::-1], expected.T[::-1], strict=True)))
-    for values in (frame, Log([frame]), masked, arrow):
+    for values in (frame, Log([frame], NAMES), masked, arrow):
         np.testing.assert_array_equal(as_log(values, NAMES, 3, "x").rows, expected)
     with pytest.raises(EdgempError, match="x: 'mode' must hold numbers"):
         as_log(frame, None, 4, "x")
+    with pytest.raises(EdgempError, match="run 0: 'mode' must hold numbers"):
+        Log([frame])
     for several in ([ROWS, ROWS[:9]], ["1.csv", "2.csv"]):
         with pytest.raises(EdgempError, match="x is a list of runs or of files"):
             as_log(several, None, 3, "x")
