@@ -59,6 +59,10 @@ class Examples:
         given, needed = ([math.prod(shape) for shape in shapes or ()] for shapes in (self.shapes, stated.shapes))
         if len(given) == len(needed) and given != needed:
             raise EdgempError(f"inputs has parts of {given} values, but the model takes {needed}. Check their order.")
+        for shapes in zip(self.shapes or (), stated.shapes, strict=False):
+            own, right = (tuple(size for size in shape if size > 1) for shape in shapes)
+            if own != right and sorted(own) == sorted(right):
+                raise EdgempError(f"inputs has rows of shape {own}, but the model takes {right}. Transpose them.")
 
 
 @dataclass(frozen=True)

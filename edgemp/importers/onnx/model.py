@@ -143,7 +143,7 @@ class OnnxSource:
             stated = Feed(self._shapes, self._batch)
             whole = Feed(self._whole_shapes, None)
             if examples and examples.rows.shape[1] == whole.width != stated.width:  # The first axis is no batch.
-                return whole
+                stated = whole
             if examples:
                 examples.check_fit(stated)
             return stated

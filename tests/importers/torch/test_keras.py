@@ -109,6 +109,17 @@ def test_a_state_that_is_passed_in_and_returned():
     )
 
 
+@pytest.mark.parametrize("layer", [lambda: layers.Conv1D(2, 3), lambda: layers.GRU(2)])
+def test_windows_with_their_axes_swapped_are_refused(layer):
+    with pytest.raises(edgemp.EdgempError, match=r"shape \(3, 12\), but the model takes \(12, 3\)"):
+        edgemp.freeze(sequential(layer()), WINDOWS.transpose(0, 2, 1))
+
+
+def test_a_layer_that_takes_each_row_as_one_step_has_no_state():
+    model, rows = keras.Sequential([keras.Input((3,)), layers.Reshape((1, 3)), layers.GRU(2)]), WINDOWS[:, 0]
+    assert_same(edgemp.freeze(model, rows, allow_deterministic=True), model, rows, rows)
+
+
 def test_augmentation_is_left_out():
     augment = layers.Reshape((12, 3, 1)), layers.RandomFlip(), layers.RandomRotation(0.2)
     model = sequential(*augment, layers.Conv2D(2, 2), layers.Dropout(0.1))

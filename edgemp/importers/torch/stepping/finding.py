@@ -14,6 +14,7 @@ from edgemp.importers.building.outputs import network_of
 from edgemp.importers.capture import Examples, Feed
 from edgemp.importers.refusals import refusal
 from edgemp.importers.torch.calling.calls import Caller
+from edgemp.importers.torch.loading.keras import KerasModel
 from edgemp.importers.torch.recording.recurrent import PACKED
 from edgemp.importers.torch.stepping.arguments import layer_states
 from edgemp.importers.torch.stepping.attributes import reset
@@ -60,10 +61,14 @@ def over_time(caller: Caller, examples: Examples, pairs: Mapping[str, str]) -> t
         return None
     _check_unpacked(trial)
     if caller.signature:  # Its first axis is no batch if the layer took just one sequence.
-        runs.check_export(trial.steps, feed.width, None if examples.is_made_up else examples)
-        examples.check_keys(caller.signature.names)
-        is_whole = trial.batch == 1 and (examples.is_made_up or feed.width == len(row))
-        return (feed, caller) if is_whole else None
+        if trial.steps > 1 or not isinstance(caller.module, KerasModel):  # That was no export, so it lost no state.
+            runs.check_export(trial.steps, feed.width, None if examples.is_made_up else examples)
+        if trial.batch != 1 or not (examples.is_made_up or feed.width == len(row)):
+            return None
+        if not examples.is_made_up:
+            examples.check_keys(caller.signature.names)
+            examples.check_fit(feed)
+        return feed, caller
     if time_first and (trial.batch > 1 or feed is time_first):
         # The layer took the window's steps for a batch, or the model failed on them, so time must come first.
         trial = tried(caller, time_first, row)
