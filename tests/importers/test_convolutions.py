@@ -196,6 +196,20 @@ def test_a_large_map_needs_no_large_matrix_or_table():
 @pytest.mark.parametrize(
     ("kind", "attributes"),
     [
+        ("MaxPool", {"kernel_shape": [2, 2], "dilations": [2, 1]}),
+        ("AveragePool", {"kernel_shape": [1, 1], "strides": [2, 3]}),
+    ],
+)
+def test_a_pool_on_which_runtimes_disagree_is_refused(kind, attributes):
+    with pytest.raises(edgemp.EdgempError, match="runtimes disagree"):
+        assert_as_onnx_runtime(
+            [make_node(kind, ["x"], ["y"], auto_pad="SAME_UPPER", **attributes)], [1, 2, 9, 9], opset=22
+        )
+
+
+@pytest.mark.parametrize(
+    ("kind", "attributes"),
+    [
         ("Conv", {"auto_pad": "SAME_UPPER", "strides": [2, 2]}),
         ("Conv", {"auto_pad": "SAME_LOWER"}),
         ("Conv", {"pads": [0, 1, 2, 0], "dilations": [2, 1]}),

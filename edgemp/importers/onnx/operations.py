@@ -64,6 +64,11 @@ def _convolution(b: NetworkBuilder, a: Attributes, x: Value, weight: Value, bias
 
 def _pool(kind: str, b: NetworkBuilder, a: Attributes, x: Value) -> Value:
     margins, steps = _windows(a, x, a["kernel_shape"])
+    axes = zip(x.shape[2:], a["kernel_shape"], steps["stride"], steps["dilation"], strict=False)
+    # With a dilation, or windows that stop over one place short of the end, ONNX Runtime departs from the standard.
+    is_disputed = any(gap > 1 or (length - 1) % stride > size for length, size, stride, gap in axes)
+    if is_disputed and a.get("auto_pad", b"").startswith(b"SAME"):
+        raise Unsupported("runtimes disagree on its auto_pad with such strides or dilations. Export it with pads.")
     ends = {"ceil_mode": bool(a.get("ceil_mode")), "count_padding": bool(a.get("count_include_pad"))}
     return feature_maps.pooled(b, x, kind, a["kernel_shape"], margins, **steps, **ends)
 
