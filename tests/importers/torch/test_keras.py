@@ -52,6 +52,22 @@ def test_a_model_or_its_file_keeps_its_dropout(suffix, tmp_path):
     np.testing.assert_equal(model.get_weights(), before)
 
 
+def test_a_dropout_that_the_model_always_turns_off_is_no_site():
+    class WithFrozenBase(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.base = keras.Sequential([layers.Dense(4), layers.Dropout(0.5), layers.Flatten()])
+            self.passed, self.converted, self.head = layers.Dropout(0.25), layers.Dropout(0.125), layers.Dense(2)
+
+        def call(self, x, training=False):
+            x = self.passed(self.base(x, training=False), training=training)
+            return self.converted(self.head(x), training=bool(training))
+
+    model = WithFrozenBase()
+    model(WINDOWS)
+    assert [site.rate for site in edgemp.freeze(model, WINDOWS).network.every(Dropout)] == [0.25, 0.125]
+
+
 def test_the_variance_is_that_of_keras_in_training():
     model = sequential(layers.Conv1D(6, 3), layers.SpatialDropout1D(0.2), layers.Conv1D(3, 3), layers.Dropout(0.1))
     expected = model(np.repeat(WINDOWS[:1], 8000, 0), training=True).detach().std(0)

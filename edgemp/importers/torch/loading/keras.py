@@ -31,6 +31,13 @@ _REFUSED = {
 }
 
 
+class _Inference:
+    """As `training`, this is false. Unlike False itself, it shows that the model's own code did not turn a part off."""
+
+    def __bool__(self) -> bool:
+        return False
+
+
 def is_keras(model: Any) -> bool:
     return any(base.__name__ == "Layer" and "keras" in base.__module__ for base in type(model).__mro__)
 
@@ -84,13 +91,13 @@ class KerasModel(nn.Module):
             stack.enter_context(patch.object(import_module("keras.src.backend").random, "dropout", _dropout))
             for part in self.children():
                 stack.enter_context(part.standing_in())  # type: ignore[operator]
-            result = self._call(x)
+            result = self._call(x, training=_Inference())
         vars(self).update({name: scope.get_current_value(variable) for name, variable in self._variables()})
         return result
 
 
 class _Part(nn.Module):
-    """This calls one layer. Keras's dropout does nothing unless it is called for training, so it always is."""
+    """This calls one layer. A dropout is called for training, unless the model's own code says never to."""
 
     def __init__(self, layer: Any) -> None:
         super().__init__()
@@ -117,7 +124,8 @@ class _Part(nn.Module):
             # A user's own layer may hide dropout in its training branch, which the search for such sites must see.
             may_draw = is_own_code or self.original_name == "GaussianNoise"
             arguments = signature(self._call).bind(*args, **kwargs)
-            arguments.arguments["training"] = is_dropout or (self.training and may_draw)
+            if arguments.arguments.get("training") is not False:
+                arguments.arguments["training"] = is_dropout or (self.training and may_draw) or _Inference()
             args, kwargs = arguments.args, arguments.kwargs
         return self._call(*args, **kwargs)
 
