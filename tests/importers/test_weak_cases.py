@@ -88,7 +88,7 @@ def channels_ahead_of_a_loop():
         (lambda: ending_in(lambda y: y.prod(-1, keepdim=True), 8), "chain of products"),
         (largest_of_many, "largest of many"),
         (channels_ahead_of_their_norm, "norm behind a feature map"),
-        (channels_ahead_of_a_loop, "all the steps"),
+        (channels_ahead_of_a_loop, "whole channels"),
     ],
 )
 def test_a_weak_case_that_is_far_off_is_refused(model, cause):

@@ -10,7 +10,7 @@ from edgemp import reference
 from edgemp.bundle import Bundle
 from edgemp.errors import EdgempError
 from edgemp.graph import structure
-from edgemp.graph.layers import Convolution, Dropout, Formula, LayerNorm, Node, Operation, Pool, Recurrence
+from edgemp.graph.layers import Convolution, Dropout, Formula, LayerNorm, Node, Operation, Pool
 from edgemp.graph.network import Network
 from edgemp.graph.stages import SMALL_NORM, staged
 from edgemp.methods import Method
@@ -59,8 +59,8 @@ def _weak_cases(trunk: Network) -> Iterator[_WeakCase]:
         behind = structure.downstream(trunk, [site]) if site.masks < site.width else set()
         if site.masks == 1 and any(map(structure.is_nonlinear, behind)):
             yield _WeakCase(0.08, f"{site.name!r} drops a whole layer at once, which is far from normal noise")
-        if not behind.isdisjoint(trunk.every(Recurrence)):
-            yield _WeakCase(0.15, f"{site.name!r} drops whole channels for all the steps of a recurrent layer")
+        elif any(map(structure.is_nonlinear, behind)):
+            yield _WeakCase(0.15, f"{site.name!r} drops whole channels, which is far from normal noise")
 
     of_maps = [*trunk.every(Convolution), *(site for site in trunk.every(Dropout) if site.masks < site.width)]
     for norm in (noisy & structure.downstream(trunk, of_maps)).intersection(trunk.every(LayerNorm)):
