@@ -52,7 +52,6 @@ def predict(
     """Write each row's means, then its variances, and for a guarded or calibrated bundle its status."""
     from edgemp.predictor import compile
     from edgemp.report.statuses import StatusTally
-    from edgemp.trust.screening import check_axes
 
     bundle = load(bundle_path)
     if bundle.network.has_state and (input_variance is not None or input_covariance is not None):
@@ -73,7 +72,7 @@ def predict(
 
     def results() -> Iterator[Float32]:
         for log, sensor_variance in _batches(bundle, source, Faults.KEEP_ALL if keep_going else Faults.REFUSE, noise):
-            check_axes(log, channels)
+            channels.check_axes(log.row_shape)
             mean, variance, statuses = predictor.unchecked(log.rows, sensor_variance, covariance, list(log.starts))
             if not keep_going:
                 _require_usable(statuses, log)

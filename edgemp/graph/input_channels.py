@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from edgemp.errors import EdgempError
 from edgemp.graph.layers import Activation, Convolution, Dropout, Gather, Node, Pool, Recurrence, Scale, Slice
 from edgemp.graph.network import Network
 from edgemp.support.arrays import Float32
@@ -19,6 +20,8 @@ _MOST_WATCHED_SINGLY = 128
 class InputChannels:
     members: tuple[slice, ...]
     """Each channel's inputs are evenly spaced. An input that no feature map reads is a channel by itself."""
+    axis: tuple[int, int] | None = None
+    """If the model reads its inputs as channels, this is where they are in a row's shape (0 or -1), and how many."""
 
     @classmethod
     def singly(cls, width: int) -> "InputChannels":
@@ -28,14 +31,28 @@ class InputChannels:
     def of(cls, network: Network) -> "InputChannels":
         width = network.input.width
         is_taken, members = np.zeros(width, bool), []
-        for inputs in _channels_read(network) if width > _MOST_WATCHED_SINGLY else []:
+        for inputs in _channels_read(network):
             # The even spacing takes in what a crop leaves out between the lines of an image.
             channel = slice(int(inputs[0]), int(inputs[-1]) + 1, int(np.gcd.reduce(np.diff(inputs))))
             if not is_taken[channel].any():
                 is_taken[channel] = True
                 members.append(channel)
         members += [slice(each, each + 1, 1) for each in np.flatnonzero(~is_taken).tolist()]
-        return cls(tuple(sorted(members, key=lambda channel: channel.start)))
+        members.sort(key=lambda channel: channel.start)
+        axis = (-1 if members[0].step > 1 else 0, len(members)) if 1 < len(members) < width else None
+        return cls(tuple(members) if width > _MOST_WATCHED_SINGLY else cls.singly(width).members, axis)
+
+    def check_axes(self, shape: tuple[int, ...]) -> None:
+        """Refuse rows whose channels are at the other end than the model's, since they flatten just as well."""
+        if self.axis is None:
+            return
+        place, count = self.axis
+        other_end = -1 - place
+        if shape[place] != count and shape[other_end] == count:
+            raise EdgempError(
+                f"Each row of the inputs has the shape {shape}, but the model takes its {count} channels"
+                f" {'last' if place else 'first'}. Move that axis. If the order is right, flatten each row."
+            )
 
     @cached_property
     def of_input(self) -> Indices:

@@ -55,6 +55,8 @@ class Examples:
     def check_fit(self, stated: "Feed") -> None:
         if self.rows.shape[1] != stated.width:
             hint = " If an input is a state, name it with state= (--state)." if stated.shapes[1:] else ""
+            if stated.shapes[0][1:] and stated.shapes[0][-1] == self.rows.shape[1]:
+                hint += f" If its input of shape {stated.shapes[0]} holds a batch, export it for a batch of one."
             raise EdgempError(f"{wrong_width(self.rows.shape[1], stated.width)}{hint}")
         given, needed = ([math.prod(shape) for shape in shapes or ()] for shapes in (self.shapes, stated.shapes))
         if len(given) == len(needed) and given != needed:

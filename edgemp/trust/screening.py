@@ -168,7 +168,7 @@ def screen(
 ) -> ScreenedLog:
     """Set aside missing values and glitches, and thin idle rows. `truth` has a row for each row of `inputs`."""
     channels = channels or InputChannels.singly(inputs.rows.shape[1])
-    check_axes(inputs, channels)
+    channels.check_axes(inputs.row_shape)
     log = _with_findings(ScreenedLog(inputs, channels, keep_all=keep_all), inputs, of_truth=False)
     if not keep_all:
         log = log.with_set_aside(_idle_rows(log), "idle", "the inputs hardly change, and a few rows stand for many")
@@ -182,16 +182,6 @@ def screen(
         worst = max((each for each in log.set_aside if each.reason != "idle"), key=lambda each: len(each.rows))
         raise EdgempError(f"Over half of the rows cannot be used, so repair the log. {worst.text}")
     return log
-
-
-def check_axes(log: Log, channels: InputChannels) -> None:
-    """Refuse windows or images whose channels are at the other end than the model's, since they flatten as well."""
-    count, shape, is_last = len(channels.members), log.row_shape, channels.members[0].step > 1
-    if channels.are_grouped and count > 1 and shape[-is_last] != count == shape[is_last - 1]:
-        raise EdgempError(
-            f"Each row of the inputs has the shape {shape}, but the model takes its {count} channels"
-            f" {'last' if is_last else 'first'}. Move that axis. If the order is right, flatten each row."
-        )
 
 
 def _label(table: Log, columns: slice, of_truth: bool) -> str:

@@ -47,8 +47,12 @@ def test_an_image_is_guarded_by_channel_and_by_its_features(side, positions, tmp
 def test_a_recurrent_window_has_its_channels_last():
     bundle = recurrent.windowed(recurrent.Observer(), 50)
     np.testing.assert_array_equal(InputChannels.of(bundle.network).of_input, np.arange(150) % 3)
-    with pytest.raises(edgemp.EdgempError, match=r"shape \(3, 50\), but the model takes its 3 channels last"):
-        edgemp.guard(bundle, np.zeros((20, 3, 50)))
+
+
+@pytest.mark.parametrize("steps", [5, 50])
+def test_windows_with_their_axes_swapped_are_refused(steps):
+    with pytest.raises(edgemp.EdgempError, match=rf"shape \(3, {steps}\), but the model takes its 3 channels last"):
+        edgemp.guard(recurrent.windowed(recurrent.Observer(), steps), np.zeros((20, 3, steps)))
 
 
 def test_inputs_beside_a_window_keep_their_own_ranges_and_reach_the_watched_layer():
