@@ -37,8 +37,10 @@ class VarianceParts:
         methods = Method(method).shared_among(len(bundle.network.members))
 
         def plan(builder: PlanBuilder, x: Place, stepper: Stepper | None = None) -> list[Place]:
+            # Both estimates need the same members, which keep their corrections' factors.
+            members = [] if stepper else [Member(builder, bundle, index, own) for index, own in enumerate(methods)]
+
             def estimate(request: Request) -> Estimate:
-                members = (Member(builder, bundle, index, own) for index, own in enumerate(methods))
                 return mixed(builder, methods, request, (member.estimate(request) for member in members))
 
             request = Request(x, SensorNoise.frozen(builder, bundle.input_variance))

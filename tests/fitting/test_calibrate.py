@@ -9,10 +9,11 @@ import edgemp
 from edgemp import Status
 from edgemp.bundle import CALIBRATED_METHODS
 from edgemp.fitting.calibrating import split_rows
+from edgemp.fitting.variance_parts import VarianceParts
 from edgemp.report.calibration import calibration_summary
 from edgemp.trust.outputs import Outputs
 from edgemp.trust.screening import screen_for
-from tests import toolchains
+from tests import networks, toolchains
 from tests.trust import bundles
 from tests.trust.bundles import rows
 
@@ -125,6 +126,17 @@ def test_frozen_sensor_noise_is_not_counted_twice():
     _, with_sensor = edgemp.compile(calibrated)(INPUTS)
     assert without_sensor.mean(axis=0) == pytest.approx(dropout.mean(axis=0) + 0.01, rel=0.1)
     assert (with_sensor.mean(axis=0) > 1.2 * without_sensor.mean(axis=0)).all()
+
+
+@pytest.mark.parametrize("method", ["diagonal", "skew"])
+def test_the_fit_reads_the_variance_that_runs_when_a_noisy_bundle_is_refined(method):
+    bundle = networks.refined(networks.mlp((3, 12, 9, 2), "tanh", input_variance=np.full(3, 0.05)))
+    log = screen_for(bundle, INPUTS[:200], None, keep_all=True)
+    parts = VarianceParts.read(Outputs.of(bundle), method, log, np.arange(200))
+    fitted = networks.calibrated(bundle)
+    fit = fitted.calibration.fits[method]
+    expected = fit.variance_scale * parts.dropout + parts.sensors + fit.noise_variance
+    np.testing.assert_allclose(edgemp.compile(fitted, method)(INPUTS[:200])[1], expected, rtol=1e-3)
 
 
 def test_a_variance_head_supplies_the_noise():
