@@ -1,16 +1,17 @@
 """The PyTorch front end."""
 
 import inspect
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 from torch import nn
 
 from edgemp.errors import EdgempError
+from edgemp.graph.network import Network
 from edgemp.importers import refusals, runs
 from edgemp.importers.building import sites
 from edgemp.importers.building.outputs import network_of, shapes_of
@@ -42,9 +43,9 @@ def open_module(
     if is_keras(owner) and (method or weights not in (None, AS_BUILT)):
         raise EdgempError("Give a Keras model whole, with its weights already loaded, as by model.load_weights().")
     model, signature = (KerasModel(owner), signature_of(owner)) if is_keras(owner) else module_and_signature(owner)
-    untrained = loaded.draws.parameters_of(model) if loaded.draws and weights is None else []
+    untrained = loaded.draws.untrained(model, weights is not None) if loaded.draws and weights is not AS_BUILT else []
     if is_keras(owner) and loaded.draws and weights is None:
-        probes.refuse_untrained(loaded.draws.parameters_of(owner))
+        probes.refuse_untrained(loaded.draws.untrained(owner))
     with borrowed(model) as module:
         if weights is not None and weights is not AS_BUILT:
             loaded = load_weights(module, weights, trust_pickle)
@@ -54,12 +55,18 @@ def open_module(
         caller = Caller(module, output, signature, method)
         with _failures_explained():
             caller.set_training(False)
-        yield TorchSource(caller, pairs, untrained, _missing_scalers(owner, module, loaded))
+        yield TorchSource(caller, pairs, untrained, partial(_missing_scalers, owner, module, loaded))
 
 
 class TorchSource:
+    column_names: tuple[str, ...] = ()
+
     def __init__(
-        self, caller: Caller, pairs: Mapping[str, str], untrained: list[str], missing_scalers: dict[str, str]
+        self,
+        caller: Caller,
+        pairs: Mapping[str, str],
+        untrained: list[str],
+        missing_scalers: Callable[[Network], dict[str, str]],
     ) -> None:
         self._pairs = pairs
         self._caller = caller
@@ -99,11 +106,11 @@ class TorchSource:
                     hidden_sites.compare_modes(network, rows, outputs, evaluator.run(feed, rows))
             return outputs
 
-        return Capture(network, run, shapes_of(outputs, feed), self._missing_scalers)
+        return Capture(network, run, shapes_of(outputs, feed), self._missing_scalers(network))
 
 
-def _missing_scalers(owner: Any, module: nn.Module, loaded: files.Loaded) -> dict[str, str]:
-    spare = spare_statistics(loaded.checkpoint, module, loaded.prefix)
+def _missing_scalers(owner: Any, module: nn.Module, loaded: files.Loaded, network: Network) -> dict[str, str]:
+    spare = spare_statistics(loaded.checkpoint, module, loaded.prefix, network.input.width, network.output.width)
     reasons = {
         argument: f"The checkpoint also holds {refusals.some(names)}, which the model does not apply. That looks like a"
         " normaliser or a scaler, and without it the outputs would be wrong. Build the model with it, or give its mean"

@@ -1,5 +1,7 @@
 """stable-baselines3's algorithms give what their `predict` does."""
 
+from contextlib import nullcontext
+
 import gymnasium
 import numpy as np
 import pytest
@@ -79,3 +81,11 @@ def test_a_saved_agent_and_a_discrete_observation_are_explained(tmp_path):
         edgemp.freeze(tmp_path / "agent.zip")
     with pytest.raises(edgemp.EdgempError, match=r"observes Discrete\(5\)"):
         edgemp.freeze(agent_of(PPO, env=Robot(spaces.Discrete(5), JOINTS)))
+
+
+@pytest.mark.parametrize("is_normalised", [False, True])
+def test_a_loaded_off_policy_agent_may_show_its_normaliser(is_normalised, tmp_path):
+    env = DummyVecEnv([lambda: gymnasium.wrappers.RescaleObservation(gymnasium.make("Pendulum-v1"), 20.0, 30.0)])
+    SAC("MlpPolicy", VecNormalize(env) if is_normalised else env, buffer_size=9, seed=0).learn(5).save(tmp_path / "a")
+    with pytest.raises(edgemp.EdgempError, match="VecNormalize") if is_normalised else nullcontext():
+        edgemp.freeze(SAC.load(tmp_path / "a"), allow_deterministic=True)

@@ -1,6 +1,7 @@
 """Call a model again with something changed, to see whether its result depends on what it must not."""
 
 from dataclasses import replace
+from operator import attrgetter
 
 import numpy as np
 import torch
@@ -18,15 +19,15 @@ from edgemp.support.arrays import Float64
 
 
 def check_trained(caller: Caller, feed: Feed, row: Float64, untrained: list[str]) -> None:
-    """Refuse parameters that a factory left random, unless the outputs do not need them, as with a critic's."""
+    """Refuse tensors that a factory left random, unless the outputs do not need them, as with a critic's."""
     if not untrained:
         return
 
     def outputs(spoilt: list[str]) -> Float64:
         with borrowed(caller.module) as module:
-            for name, parameter in module.named_parameters():
-                if name in spoilt:
-                    parameter.detach().add_(torch.randn_like(parameter))
+            for name in spoilt:
+                tensor = attrgetter(name)(module).detach()
+                tensor.copy_(tensor + torch.randn(tensor.shape) if tensor.is_floating_point() else tensor.roll(1))
             return np.array([replace(caller, module=module).outputs(feed, each) for each in _rows_around(row)])
 
     if not np.array_equal(outputs([]), outputs(untrained), equal_nan=True):
@@ -38,6 +39,7 @@ def refuse_untrained(untrained: list[str]) -> None:
         raise EdgempError(
             f"The factory leaves {some(untrained)} at random starting values, so this is not the trained model."
             " Give the trained weights with --weights FILE (weights= in Python), or load them in the factory."
+            " A random constant must be saved with them, or drawn from the seed that training used."
         )
 
 

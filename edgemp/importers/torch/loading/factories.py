@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import reduce
 from pathlib import Path
 from typing import Any
-from weakref import WeakSet
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
@@ -20,6 +20,7 @@ from edgemp.importers.torch.recording.observer import tensors_in
 from edgemp.importers.torch.recording.operations import SHAPE_ONLY
 
 _OVERWRITING = ("copy", "fill", "zero")
+_SEED = 20_011  # A factory that seeds itself is unlikely to choose this.
 
 
 class RandomTensors(TorchDispatchMode):
@@ -30,34 +31,42 @@ class RandomTensors(TorchDispatchMode):
 
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self._storages: WeakSet[Any] = WeakSet()
-        self._has_trained = False
+        self._random_bytes: WeakKeyDictionary[Any, int] = WeakKeyDictionary()
+        self._has_trained = self._has_seeded = False
 
     def note_training(self, *_: Any) -> None:
         self._has_trained = True
 
-    def parameters_of(self, model: nn.Module) -> list[str]:
-        """Name the parameters that were drawn at random, and neither loaded nor trained afterwards."""
+    def untrained(self, model: nn.Module, gets_weights: bool = False) -> list[str]:
+        """Name the tensors that were left at their starting values, and that no file of weights will replace."""
         if self._has_trained or any(parameter.grad is not None for parameter in model.parameters()):
             return []
-        return [name for name, parameter in model.named_parameters() if self._is_random(parameter)]
+        names = [name for name, tensor in model.named_parameters() if self._is_random(tensor) or _is_blank(tensor)]
+        # A random constant, such as a Fourier projection, is that of training only if it is seeded. Masks are not such.
+        for path, module in () if self._has_seeded else model.named_modules():
+            for name, value in (*vars(module).items(), *module.named_buffers(recurse=False)):
+                if isinstance(value, Tensor) and self._is_random(value) and len(torch.unique(value)) > 2:
+                    names.append(f"{path}.{name}".lstrip("."))
+        return sorted(set(names).difference(model.state_dict() if gets_weights else ()))
 
     def __torch_dispatch__(self, operation: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = operation(*args, **(kwargs or {}))
         name = name_of(operation)
-        if operation.is_view or name in SHAPE_ONLY:
+        is_unset = name == "empty_like"  # `to_empty` and `skip_init` leave whatever was in memory.
+        if operation.is_view or (name in SHAPE_ONLY and not is_unset):
             return result
         read = tensors_in(args[1:] if name in _OVERWRITING else args)
-        is_random = torch.Tag.nondeterministic_seeded in operation.tags or any(map(self._is_random, read))
+        if is_draw := torch.Tag.nondeterministic_seeded in operation.tags:
+            self._has_seeded |= (kwargs or {}).get("generator") is not None or torch.initial_seed() != _SEED
+        is_random = is_draw or is_unset or any(map(self._is_random, read))
         for tensor in filter(_has_storage, tensors_in(result)):
-            if is_random:
-                self._storages.add(tensor.untyped_storage())
-            else:
-                self._storages.discard(tensor.untyped_storage())
+            storage = tensor.untyped_storage()
+            left = self._random_bytes.get(storage, 0) + (tensor.nbytes if is_random else -tensor.nbytes)
+            self._random_bytes[storage] = min(max(left, 0), storage.nbytes())  # A write may cover only a part.
         return result
 
     def _is_random(self, tensor: Tensor) -> bool:
-        return _has_storage(tensor) and tensor.untyped_storage() in self._storages
+        return _has_storage(tensor) and self._random_bytes.get(tensor.untyped_storage(), 0) > 0
 
 
 def build(factory: str, is_model: Callable[[Any], bool]) -> tuple[Any, RandomTensors]:
@@ -71,7 +80,7 @@ def build(factory: str, is_model: Callable[[Any], bool]) -> tuple[Any, RandomTen
     draws = RandomTensors()
     try:
         with torch.random.fork_rng(devices=[]), register_optimizer_step_post_hook(draws.note_training), draws:
-            torch.default_generator.manual_seed(0)  # The bundle then repeats, whatever the factory leaves random.
+            torch.default_generator.manual_seed(_SEED)  # The bundle then repeats, whatever the factory leaves random.
             scope = runpy.run_path(home) if is_file else vars(importlib.import_module(home))
             first, *rest = attribute.split(".")
             if first not in scope:
@@ -87,6 +96,11 @@ def build(factory: str, is_model: Callable[[Any], bool]) -> tuple[Any, RandomTen
     if not is_model(model):
         raise EdgempError(f"{factory} returned {type(model).__name__}. It must return an nn.Module.")
     return model, draws
+
+
+def _is_blank(tensor: Tensor) -> bool:
+    """A head often starts as a matrix of zeros, and never ends as one."""
+    return _has_storage(tensor) and not tensor.is_meta and tensor.squeeze().ndim > 1 and not tensor.any()
 
 
 def _has_storage(tensor: Tensor) -> bool:

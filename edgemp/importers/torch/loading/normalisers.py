@@ -1,11 +1,12 @@
 """Find the statistics that a training library keeps beside a network, and applies outside it.
 
 A network that is frozen without them runs and gives plausible numbers, so nothing later would notice. They are known by
-the words in their names, because each library lays out its checkpoints differently.
+the words in their names or by their sizes, because each library lays out its checkpoints differently.
 """
 
 import re
 from collections.abc import Iterator, Mapping
+from inspect import isclass, ismodule, isroutine
 from numbers import Real
 from typing import Any
 
@@ -17,33 +18,37 @@ _CENTRES = {"mean", "means", "mu", "center", "centre", "median", "min", "mins", 
 _SPREADS = {"std", "stds", "stddev", "sigma", "var", "variance", "scale", "scales", "max", "range"}
 _INPUTS = {"x", "in", "input", "inputs", "obs", "observation", "observations", "feature", "features"}
 _OUTPUTS = {"y", "out", "output", "outputs", "target", "targets", "label", "labels"}
-_NORMALISER = re.compile(r"scalers?|rms|(vec)?(normali|standardi)[sz].*")
+_NORMALISER = re.compile(r"scal(ers?|ing)|rms|whiten.*|(vec)?(normali|standardi)[sz].*")
 # These belong to training, or to the critic of a policy.
 _UNRELATED = re.compile(
-    r"optim.*|sched.*|lr|grad.*|amp|rew(ard)?s?|ret(urn)?s?|loss(es)?|adv(antage)?s?|log(std)?|noise|best|metrics?"
-    r"|history|episodes?|critics?|privileged|value|vf|discriminator"
+    r"optim.*|sched.*|lr|grad.*|amp|rew(ard)?s?|ret(urn)?s?|loss(es)?|adv(antage)?s?|log(std)?|noise|metrics?"
+    r"|episodes?|critics?|privileged|vf|discriminator|shadow"
 )
+# These usually do too, unless the sizes say otherwise.
+_DOUBTFUL = {"best", "history", "value"}
 _MAX_NESTING = 6
 
 
-def spare_statistics(contents: Any, model: nn.Module, prefix: str) -> dict[str, list[str]]:
+def spare_statistics(contents: Any, model: nn.Module, prefix: str, inputs: int, outputs: int) -> dict[str, list[str]]:
     """Name the statistics in a checkpoint that `model` lacks, under the argument of `freeze` that would supply them.
 
-    `prefix` is where the model itself lies in the checkpoint.
+    `prefix` is where the model itself lies in the checkpoint, and `inputs` and `outputs` are its widths.
     """
     own = [tensor.detach().double().numpy().ravel() for tensor in _tensors_of(model)]
     copies = tuple(f".{name}" for name in model.state_dict())  # A target network has the model's own names.
     leaves = dict(_leaves(contents, "", _MAX_NESTING))
     spare = {}
     for path, values in leaves.items():
-        is_in_model = f".{path}".endswith(copies) or any(_are_same(values, each) for each in own)
+        is_in_model = f".{path}".endswith(copies) or any(_are_same(values.ravel(), each) for each in own)
         if values.size and not is_in_model and _may_be_a_statistic(path, leaves, _words(prefix)):
-            spare[path] = values.size
+            spare[path] = values
     found: dict[str, list[str]] = {"input_scaler": [], "output_scaler": []}
-    for path, size in spare.items():
-        if _is_a_scaler(path, size, list(spare)):
-            words = _words(path) - _words(prefix)
-            found["output_scaler" if words & _OUTPUTS and not words & _INPUTS else "input_scaler"].append(path)
+    for path, values in spare.items():
+        words = _words(path) - _words(prefix)
+        fits_inputs, fits_outputs = (_is_one_of_a_pair(path, spare, width) for width in (inputs, outputs))
+        if fits_inputs or fits_outputs or (not words & _DOUBTFUL and _is_a_scaler(path, values.size, list(spare))):
+            is_for_outputs = (words & _OUTPUTS or (fits_outputs and not fits_inputs)) and not words & _INPUTS
+            found["output_scaler" if is_for_outputs else "input_scaler"].append(path)
     return found
 
 
@@ -51,19 +56,28 @@ def _may_be_a_statistic(path: str, leaves: Mapping[str, Any], own_words: set[str
     words, (parent, dot, last) = _words(path), path.rpartition(".")
     if last in ("weight", "bias") or any(map(_UNRELATED.fullmatch, words - own_words)):
         return False
-    if f"{parent}{dot}growth_factor" in leaves:  # It is the loss scaler of mixed-precision training.
+    # It is the loss scaler of mixed-precision training, or an optimiser's record of one parameter.
+    if f"{parent}{dot}growth_factor" in leaves or re.search(r"state\.\d+$", parent):
         return False
-    if f"{parent}{dot}num_batches_tracked" in leaves and not _says_what_it_scales(words):  # It is a BatchNorm layer.
-        return False
-    return bool(words & (_CENTRES | _SPREADS)) or any(map(_NORMALISER.fullmatch, words))
+    return f"{parent}{dot}num_batches_tracked" not in leaves or _says_what_it_scales(words)  # Or it is a BatchNorm.
+
+
+def _is_one_of_a_pair(path: str, spare: Mapping[str, Any], width: int) -> bool:
+    """Two vectors side by side, with a number for each column, are a scaler under any name."""
+    if width > 1 and spare[path].shape == (2, width):
+        return True
+    parent = path.rpartition(".")[0]
+    alike = [each for each in spare if spare[each].squeeze().shape == (width,) and each.rpartition(".")[0] == parent]
+    # Settings often come in twos, as Adam's betas do.
+    return path in alike and len(alike) > 1 and (width > 2 or bool(_words(" ".join(alike)) & _SPREADS))
 
 
 def _is_a_scaler(path: str, size: int, others: list[str]) -> bool:
     """A lone `std` is a policy's action noise, and a lone number such as `max_steps` is a setting."""
     words = _words(path)
-    if words & (_CENTRES | _SPREADS) and (_says_what_it_scales(words) or (size > 1 and words & _CENTRES)):
-        return True
-    if size > 1 and any(map(_NORMALISER.fullmatch, words)):
+    if not words & (_CENTRES | _SPREADS):
+        return size > 1 and any(map(_NORMALISER.fullmatch, words))
+    if _says_what_it_scales(words) or "y" in words or (size > 1 and words & _CENTRES):
         return True
     last = _words(path.rpartition(".")[2])
     if size == 1 and last - _CENTRES - _SPREADS - _OUTPUTS - {"data", "train", "running", "norm"}:
@@ -79,19 +93,25 @@ def _says_what_it_scales(words: set[str]) -> bool:
 
 
 def _words(path: str) -> set[str]:
-    return {word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", path)}
+    return {word.lower() for word in re.findall(r"[xy](?=mean|std|m[ai][xn])|[A-Z]?[a-z]+|[A-Z]+(?![a-z])", path)}
 
 
 def _leaves(contents: Any, path: str, depth: int) -> Iterator[tuple[str, Any]]:
     """Yield every array and number in a checkpoint with its path, also from inside pickled objects."""
     if isinstance(contents, Tensor):
         contents = contents.detach().double().numpy() if _is_plain(contents) else np.zeros(0)
-    if isinstance(contents, list | tuple) and contents and all(isinstance(item, float) for item in contents):
-        contents = np.array(contents)
-    if isinstance(contents, np.ndarray | Real):
+    if isinstance(contents, list | tuple) and all(isinstance(item, Real) for item in contents):
+        contents = np.array(contents, float if len(contents) > 2 else None)
+    if isinstance(contents, bytes) or (isinstance(contents, str) and contents.startswith("{")):
+        contents = np.zeros((1, 1, 2, 2))  # It was serialised on its own, so only its name can tell.
+    if hasattr(contents, "transform") and hasattr(contents, "n_features_in_") and not hasattr(contents, "scale_"):
+        path, contents = f"{path}.scaler", np.zeros(2)  # It is another of scikit-learn's fitted transformers.
+    if isinstance(contents, np.ndarray | Real) or hasattr(contents, "iloc"):
         if np.asarray(contents).dtype.kind == "f":
-            yield path, np.asarray(contents).ravel()
-        return
+            yield path, np.asarray(contents)
+        if not hasattr(contents, "columns"):
+            return
+        contents = dict(contents.iterrows())
     parts: Any = ()
     if isinstance(contents, nn.Module):
         parts = contents.state_dict().items()
@@ -99,8 +119,9 @@ def _leaves(contents: Any, path: str, depth: int) -> Iterator[tuple[str, Any]]:
         parts = contents.items()
     elif isinstance(contents, list | tuple):
         parts = enumerate(contents)
-    elif hasattr(contents, "__dict__") and not callable(contents):
-        parts = vars(contents).items()
+    elif not (isroutine(contents) or isclass(contents) or ismodule(contents)):
+        names = [*getattr(contents, "__dict__", ()), *getattr(contents, "__slots__", ())]
+        parts = [(name, getattr(contents, name, None)) for name in names]
     for key, part in parts if depth else ():
         yield from _leaves(part, f"{path}.{key}" if path else str(key), depth - 1)
 

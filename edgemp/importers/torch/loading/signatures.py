@@ -39,7 +39,17 @@ def was_trained_normalised(agent: Any) -> bool:
     if (normaliser := agent.get_vec_normalize_env()) is not None:
         return bool(normaliser.norm_obs)
     # A loaded agent has lost its environment. An on-policy one keeps this record only behind a VecNormalize.
-    return hasattr(agent, "rollout_buffer") and getattr(agent, "_last_original_obs", None) is not None
+    raw = getattr(agent, "_last_original_obs", None)
+    if raw is None or hasattr(agent, "rollout_buffer"):
+        return raw is not None
+    # An off-policy one always keeps it, so only a last observation that has left its bounds can tell.
+    return _is_inside(agent.observation_space, raw) and not _is_inside(agent.observation_space, agent._last_obs)
+
+
+def _is_inside(space: Any, values: Any) -> bool:
+    if isinstance(values, dict):
+        return all(_is_inside(space[key], part) for key, part in values.items())
+    return values is None or not hasattr(space, "low") or bool(np.all((space.low <= values) & (values <= space.high)))
 
 
 def module_and_signature(model: Any) -> tuple[nn.Module, Signature | None]:

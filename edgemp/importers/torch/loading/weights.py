@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -27,7 +28,12 @@ def load_weights(model: nn.Module, given: PathLike, trust_pickle: bool) -> files
     path, chosen = split_part(given)
     needed = set(model.state_dict())
     checkpoint = files.read(path, trust_pickle)
-    groups = dict(_state_dicts(checkpoint))
+    # A part that was compiled on its own has this in the middle of its names.
+    wrapper = "" if any("_orig_mod." in name for name in needed) else "._orig_mod"
+    groups = {
+        place: {name.replace(wrapper, ""): value for name, value in group.items()}
+        for place, group in _state_dicts(checkpoint)
+    }
     fitting = {
         f"{place}{prefix}".rstrip("."): state
         for place, group in groups.items()
@@ -77,7 +83,9 @@ def _sequences_around(name: str) -> set[str]:
 
 
 def _only_prefix(fitting: dict[str, State], needed: set[str], path: PathLike) -> str:
-    first, *others = [prefix for prefix, state in fitting.items() if set(state) == needed] or fitting
+    """A set with spare layers is another network. One with only a spare counter or `log_std` may be the one meant."""
+    whole = [prefix for prefix, state in fitting.items() if not any(map(_OF_A_LAYER.search, set(state) - needed))]
+    first, *others = sorted(whole or fitting, key=lambda prefix: len(fitting[prefix]))
     if not all(torch.equal(fitting[first][name], fitting[other][name]) for other in others for name in needed):
         raise EdgempError(
             f"{path} holds several sets of weights that fit: {[first, *others]}. Choose one, as in {path}:{first}."
@@ -90,7 +98,13 @@ def _state_dicts(contents: Any) -> Iterator[tuple[str, State]]:
         if isinstance(part, nn.Module):
             yield place, part.state_dict()
         elif isinstance(part, Mapping):
-            yield place, {str(key): value for key, value in part.items() if isinstance(value, Tensor)}
+            yield place, {str(key): tensor for key in part if isinstance(tensor := _converted(part[key]), Tensor)}
+
+
+def _converted(value: Any) -> Any:
+    """RLlib, for one, saves weights as NumPy arrays."""
+    is_array = isinstance(value, np.ndarray) and value.dtype.char in "efdl" and value.dtype.isnative
+    return torch.from_numpy(value.copy()) if is_array else value
 
 
 def _under_prefixes(group: State, needed: set[str]) -> Iterator[tuple[str, State]]:
