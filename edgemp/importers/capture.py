@@ -129,6 +129,10 @@ class Source(Protocol):
     def width(self) -> int | None:
         """Return the number of inputs, if the model leaves no doubt."""
 
+    @property
+    def column_names(self) -> tuple[str, ...]:
+        """Return the inputs' names, if the model has several and each is one number."""
+
     def capture(self, examples: Examples | None) -> Capture: ...
 
 

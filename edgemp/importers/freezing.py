@@ -19,7 +19,7 @@ from edgemp.importers.finishing.scalers import Scaler, check_given, in_physical_
 from edgemp.importers.finishing.variances import check_variances
 from edgemp.importers.finishing.weak_cases import VarianceTooRough
 from edgemp.importers.sources import default_name, open_model
-from edgemp.importers.typical import examples_of
+from edgemp.importers.typical import examples_for
 from edgemp.support.arrays import Float64, as_float32, as_variances
 from edgemp.support.files import PathLike
 
@@ -80,7 +80,7 @@ def freeze(
         opened = open_model(each, output, pairs, its_weights, trust_pickle)
         with ensembles.naming(len(members), len(models)), opened as source:
             if inputs is not None and examples is None:
-                examples = examples_of(inputs, input_names, source.width)
+                examples = examples_for(source, inputs, input_names)
                 input_names = input_names or examples.names
             capture = source.capture(examples and _normalised(examples, input_scaler))
             check_given(capture.missing_scalers, input_scaler=input_scaler, output_scaler=output_scaler)
@@ -108,7 +108,7 @@ def freeze(
     results = np.hsplit(expected, len(members))
     for member, own in zip(members, results, strict=True):
         checks.check_agreement(member, rows, own)
-    ensembles.check_distinct(results)
+    ensembles.check_distinct(members, results)
     bundle = Bundle(
         name=default_name(models[0][0]) if name is None else name,
         network=ensembles.joined(members),

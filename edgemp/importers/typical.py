@@ -1,15 +1,16 @@
 """Read the typical rows that `freeze` is given, in any of their forms, with their columns' names."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from edgemp.errors import EdgempError
-from edgemp.importers.capture import Examples
+from edgemp.importers.capture import Examples, Source
 from edgemp.logs import Log, as_log
-from edgemp.logs.columns import as_names, by_name, labels_of
+from edgemp.logs.columns import Header, as_names, by_name, labels_of
 from edgemp.support.arrays import as_real
 
 Names = tuple[str, ...] | None
@@ -20,7 +21,34 @@ def examples_of(inputs: Any, names: Names, width: int | None) -> Examples:
     if isinstance(inputs, Log | str | os.PathLike):
         return _from_log(as_log(inputs, names, len(names) if names else width, "inputs"))
     inputs = by_name(inputs, names, "inputs")
-    return _from_arrays(inputs, names or as_names(labels_of(inputs) if hasattr(inputs, "columns") else ()), width)
+    return _from_arrays(inputs, names or _names_of(inputs), width)
+
+
+def examples_for(source: Source, inputs: Any, names: Names) -> Examples:
+    """A model may name each column, as one that was exported from a data frame does. A table is matched to those."""
+    if own := source.column_names:
+        with suppress(EdgempError):  # The table has other names.
+            if not names and (Log.read(inputs).names if isinstance(inputs, str | os.PathLike) else _names_of(inputs)):
+                return examples_of(inputs, own, source.width)
+    examples = examples_of(inputs, names, source.width)
+    check_order(own, examples.names or (), "The model")
+    return examples
+
+
+def check_order(labels: Sequence[str], others: Sequence[str], what: str) -> None:
+    """Refuse two lists of the same columns that have a name in different places."""
+    header = Header(others)
+    if any(header.named(label) and at not in header.named(label) for at, label in enumerate(labels)):
+        raise EdgempError(
+            f"{what} has its columns in the order {list(labels)}, but they are also given as {list(others)}."
+            " Give both in the order that the model was trained with."
+        )
+
+
+def _names_of(inputs: Any) -> Names:
+    return (
+        inputs.names if isinstance(inputs, Log) else as_names(labels_of(inputs) if hasattr(inputs, "columns") else ())
+    )
 
 
 def _from_log(log: Log) -> Examples:

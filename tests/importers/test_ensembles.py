@@ -192,3 +192,9 @@ def test_members_that_loop_over_a_window_stay_whole():
     bundle = edgemp.freeze(model, windows, ensemble=True)
     found = [reference.plain(each, windows.flatten(1).numpy()) for each in bundle.network.members]
     assert np.allclose(found, model(windows).detach(), atol=1e-5)
+
+
+@pytest.mark.parametrize("half", [torch.float16, torch.bfloat16])
+def test_a_copy_in_half_precision_is_the_same_member(half):
+    with pytest.raises(EdgempError, match="Members 0 and 2"):
+        edgemp.freeze([member(0), member(1), member(0).to(half)], ROWS)

@@ -104,3 +104,12 @@ def test_a_column_that_float32_cannot_resolve_is_refused():
     rows = ROWS + np.array([0, 1.7e9, 0, 0])
     with pytest.raises(edgemp.EdgempError, match=r"column 1.*float32"):
         edgemp.freeze(models.sequential(), rows, input_scaler=(rows.mean(0), rows.std(0)))
+
+
+def test_a_scaler_s_labels_must_agree_with_its_use():
+    frame = pd.DataFrame(PHYSICAL, columns=list("abcd"))
+    for rows in (["min", "max"], ["mean", "var"], ["std", "mean"]):
+        with pytest.raises(edgemp.EdgempError, match="a row of means and then a row of scales"):
+            edgemp.freeze(models.sequential(), frame, input_scaler=frame.agg(rows))
+    with pytest.raises(edgemp.EdgempError, match="in the order"):
+        edgemp.freeze(models.sequential(), input_scaler=frame.agg(["mean", "std"]), input_names=list("BACD"))

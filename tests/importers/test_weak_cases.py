@@ -102,3 +102,12 @@ def test_a_weak_case_that_is_right_is_accepted():
     model = norm_chain(2, 0.05)
     variance = reference.expected(edgemp.freeze(model, ROWS), ROWS[:8], Method()).variance
     assert np.median(np.abs(variance**0.5 / sampled_stds(model, ROWS[:8]) - 1)) < 0.08
+
+
+@pytest.mark.parametrize("head", [lambda y: F.layer_norm(y, (4,)).tanh(), lambda y: (10 * y.tanh()).softmax(-1)])
+def test_a_squash_next_to_a_final_norm_or_softmax_is_measured(head):
+    model, rows = ending_in(head, 4, gain=4), ROWS[:12]
+    with pytest.raises(edgemp.EdgempError, match="off in the median") as refusal:
+        edgemp.freeze(model, rows)
+    variance = reference.expected(refusal.value.bundle, rows, Method()).variance
+    assert np.median(np.abs(variance**0.5 / sampled_stds(model, rows) - 1)) > 0.15

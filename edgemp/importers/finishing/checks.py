@@ -36,7 +36,10 @@ def finite_part(rows: Float32, outputs: Float64, typical_count: int, is_a_run: b
     """A draw may leave the range where the model is finite, but the typical rows that come first may not."""
     kept = np.asarray(np.isfinite(as_float32(outputs, "The model's output")).all(1))
     if not kept[:typical_count].all():
-        raise EdgempError("The model's output is not finite on its test inputs. Give typical rows as inputs.")
+        raise EdgempError(
+            "The model's output is not finite on its test inputs. Give typical rows as inputs. If it masks"
+            " actions with -inf, end it in a softmax, or mask with a finite number."
+        )
     kept = np.logical_and.accumulate(kept) if is_a_run else kept
     return rows[kept], outputs[kept]
 

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from itertools import combinations, pairwise
 from typing import Any
 
@@ -67,14 +68,22 @@ def check_alike(first: Network, other: Network) -> None:
         )
 
 
-def check_distinct(outputs: list[Float64]) -> None:
+def check_distinct(members: list[Network], outputs: list[Float64]) -> None:
     """A member that is there twice agrees with itself, which makes the ensemble look surer than it is."""
     for (first, ours), (second, theirs) in combinations(enumerate(outputs), 2):
-        if ours.std(0).any() and np.allclose(ours, theirs, rtol=0, atol=1e-5 * ours.std(0) + 1e-30):
+        room = 0.1 if _are_rounded_copies(members[first], members[second]) else 1e-5
+        if ours.std(0).any() and np.allclose(ours, theirs, rtol=0, atol=room * ours.std(0) + 1e-30):
             raise EdgempError(
                 f"Members {first} and {second} of the ensemble give the same outputs, so their spread would say"
                 " nothing. Give each member once, and check that each has its own weights."
             )
+
+
+def _are_rounded_copies(*pair: Network) -> bool:
+    """Tell whether the weights differ by no more than saving them in half precision would make them."""
+    ours, theirs = ([array for node in each.nodes for array in node.arrays.values()] for each in pair)
+    is_alike = [array.shape for array in ours] == [array.shape for array in theirs]
+    return bool(ours) and is_alike and all(map(partial(np.allclose, rtol=2**-8, atol=1e-7), ours, theirs))
 
 
 def taken_apart(network: Network, shapes: list[Shape] | None) -> list[tuple[Network, Positions]]:

@@ -1,5 +1,6 @@
 """Scalers that live outside the model, so that the bundle takes and returns physical quantities."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,6 +11,7 @@ from edgemp.errors import EdgempError
 from edgemp.graph.layers import Activation, Input, Node, Scale, Slice, side_by_side
 from edgemp.graph.network import Network
 from edgemp.importers.building.selection import runs
+from edgemp.importers.typical import check_order
 from edgemp.logs.columns import labels_of
 from edgemp.support.arrays import Float32, Float64, frozen_array
 
@@ -109,17 +111,27 @@ def check_given(missing: Mapping[str, str], **scalers: Any) -> None:
 
 def names_with(given: Any, names: tuple[str, ...] | None, what: str) -> tuple[str, ...] | None:
     """Return the names of the columns. A scaler that was fitted on named columns knows the order of training."""
+    if hasattr(given, "iloc") and hasattr(given, "columns"):
+        _check_rows(list(given.index), what)
     parts = given if isinstance(given, tuple | list) else [given]
     labelled = [tuple(getattr(part, "feature_names_in_", labels_of(part))) for part in parts]
     known = [labels for labels in labelled if labels and all(isinstance(label, str) for label in labels)]
     for labels in known:
-        other = names or known[0]
-        if labels != other and any(label in other and other.index(label) != at for at, label in enumerate(labels)):
-            raise EdgempError(
-                f"{what} has its columns in the order {list(labels)}, but they are also given as {list(other)}."
-                " Give both in the order that the model was trained with."
-            )
+        check_order(labels, names or known[0], what)
     return names or (tuple(map(str, known[0])) if known else None)
+
+
+def _check_rows(labels: list[Any], what: str) -> None:
+    """A data frame's labels may show that it holds other statistics, as `frame.agg(["min", "max"])` does."""
+    if (
+        len(labels) != 2
+        or re.search("std|var|scale|sigma", str(labels[0]), re.I)
+        or re.search("mean|max|var", str(labels[1]), re.I)
+    ):
+        raise EdgempError(
+            f"{what} has the rows {labels}, but needs a row of means and then a row of scales."
+            " Give (mean, std), or (low, high - low) for a range that was mapped to 0 to 1."
+        )
 
 
 def _from_vec_normalize(normaliser: Any) -> tuple[Any, Any, Any]:

@@ -10,7 +10,7 @@ from edgemp import reference
 from edgemp.bundle import Bundle
 from edgemp.errors import EdgempError
 from edgemp.graph import structure
-from edgemp.graph.layers import Convolution, Dropout, Formula, LayerNorm, Node, Operation, Pool
+from edgemp.graph.layers import Activation, Convolution, Dense, Dropout, Formula, LayerNorm, Node, Operation, Pool
 from edgemp.graph.network import Network
 from edgemp.graph.stages import SMALL_NORM, staged
 from edgemp.methods import Method
@@ -37,7 +37,7 @@ class _WeakCase(NamedTuple):
 
 def check_weak_cases(bundle: Bundle) -> None:
     """Many networks of these shapes do well, so only a measured error refuses one."""
-    cases = [case for member in bundle.network.members for case in _weak_cases(staged(member).trunk)]
+    cases = [case for member in bundle.network.members for case in _weak_cases(*staged(member))]
     if cases and (error := _median_std_error(bundle)) > min(cases).tolerance:
         raise VarianceTooRough(
             f"The std would be {error:.0%} off in the median, because {min(cases).cause}. Give the model itself to"
@@ -47,13 +47,19 @@ def check_weak_cases(bundle: Bundle) -> None:
         )
 
 
-def _weak_cases(trunk: Network) -> Iterator[_WeakCase]:
+def _weak_cases(trunk: Network, tail: Network | None) -> Iterator[_WeakCase]:
     noisy = structure.downstream(trunk, trunk.every(Dropout))
     with_own_rule = structure.droq_blocks(trunk, None)
     narrow = [node for node in trunk.nodes if node in noisy and node.width <= SMALL_NORM and node not in with_own_rule]
     norms = [node for node in narrow if isinstance(node, LayerNorm)]
     if len(norms) > 1:
         yield _WeakCase(0.08, f"dropout's noise goes through {len(norms)} small norms, from {norms[0].name!r} on")
+    elif norms:
+        yield _WeakCase(0.15, f"dropout's noise goes through a small norm, {norms[0].name!r}")
+
+    for node in (*trunk.every(Activation), *trunk.every(Formula)) if tail else ():
+        if node in noisy and structure.downstream(trunk, [node]).isdisjoint(trunk.every(Dense)):
+            yield _WeakCase(0.15, f"{node.name!r} bends dropout's noise just ahead of a softmax or a norm")
 
     for site in trunk.every(Dropout):
         behind = structure.downstream(trunk, [site]) if site.masks < site.width else set()

@@ -70,6 +70,11 @@ class OnnxSource:
         return self._stated_width
 
     @property
+    def column_names(self) -> tuple[str, ...]:
+        are_columns = self._inputs[1:] and self.width == self._stated_width == len(self._inputs)
+        return tuple(value.name for value in self._inputs) if are_columns else ()
+
+    @property
     def _stated_width(self) -> int | None:
         sizes = [math.prod(shape) for shape in self._shapes]
         return None if OPEN in sizes else sum(sizes)
@@ -93,7 +98,8 @@ class OnnxSource:
         """Report each node to the builder, starting from the inputs' `shadows`, and return the outputs."""
 
         def value_of(name: str) -> Value:
-            numbers = np.asarray(arrays[name], np.float64)
+            is_text = np.asarray(arrays[name]).dtype.kind in "OSU"  # A classifier's labels are refused by their units.
+            numbers = np.zeros(np.shape(arrays[name])) if is_text else np.asarray(arrays[name], np.float64)
             return Value(numbers, shadows[name]) if name in shadows else Value.of(numbers)
 
         for runner in self._runners:

@@ -162,9 +162,9 @@ def _group_norm(b: NetworkBuilder, a: Attributes, x: Value, gain: Value, shift: 
 
 
 def _imputed(a: Attributes, x: Any) -> Any:
-    """A NaN is never replaced: the bundle's status reports it."""
+    """A NaN or an infinity is never replaced: the bundle's status reports it."""
     missing = a.get("replaced_value_float", 0)
-    return x if np.isnan(missing) else where(x == missing, np.array(a["imputed_value_floats"]), x)
+    return x if not np.isfinite(missing) else where(x == missing, np.array(a["imputed_value_floats"]), x)
 
 
 def _running_sums(b: NetworkBuilder, a: Attributes, x: Value, axis: Value) -> Value:

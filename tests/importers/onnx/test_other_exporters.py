@@ -3,6 +3,7 @@
 import numpy as np
 import onnx
 import onnxruntime
+import pandas as pd
 import pytest
 from onnx import helper, numpy_helper
 from onnx.helper import make_node
@@ -80,3 +81,25 @@ def test_a_zip_map_stands_for_its_probabilities():
 
 def test_an_input_whose_first_axis_is_no_batch():
     assert_as_onnx_runtime([make_node("ReduceSum", ["x", "axes"], ["y"])], [2, 1, 3], axes=[0])
+
+
+def test_a_table_is_matched_to_inputs_that_are_named_columns(tmp_path):
+    a, b, y = (helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [None, 1]) for name in "aby")
+    model = helper.make_model(helper.make_graph([make_node("Sub", ["a", "b"], ["y"])], "g", [a, b], [y]))
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(16, 3)), columns=["b", "spare", "A"])
+    frame.to_csv(tmp_path / "log.csv", index=False)
+    for table in (frame, tmp_path / "log.csv", edgemp.Log.read(tmp_path / "log.csv")):
+        bundle = edgemp.freeze(model, table, allow_deterministic=True)
+        assert bundle.input_names == ("a", "b")
+        np.testing.assert_allclose(bundle.test_outputs[:, 0], frame.A - frame.b, atol=1e-6)
+    with pytest.raises(edgemp.EdgempError, match="in the order"):
+        edgemp.freeze(model, frame, input_names=["b", "a"], allow_deterministic=True)
+    assert edgemp.freeze(model, frame[["b", "A"]].add_prefix("x"), allow_deterministic=True).input_names == ("xb", "xA")
+
+
+def test_text_labels_are_refused_by_name():
+    x = helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, [1, 2])
+    nodes = [make_node("ArgMax", ["x"], ["at"], axis=1), make_node("Gather", ["classes", "at"], ["y"])]
+    classes = helper.make_tensor("classes", onnx.TensorProto.STRING, [2], [b"walk", b"run"])
+    with pytest.raises(edgemp.EdgempError, match="Cannot freeze"):
+        edgemp.freeze(helper.make_model(helper.make_graph(nodes, "g", [x], [onnx.ValueInfoProto(name="y")], [classes])))
