@@ -32,7 +32,7 @@ typedef struct {
 #define NOINLINE __attribute__((noinline))
 
 enum { VERSION = 2, MAX_TIMED_CALLS = 64 };
-enum { DESCRIBE = 1, PREDICT, LINEARIZE, SELFTEST, TIME, TIME_NOTHING, MEASURE_STACK, RESET };
+enum { DESCRIBE = 1, PREDICT, LINEARIZE, SELFTEST, TIME, TIME_NOTHING, MEASURE_STACK, RESET, TIME_LINEARIZE, LINEARIZE_STACK };
 enum { STARTED = 128, ACCEPTED, RESULT, DAMAGED, REFUSED, FAULT };
 
 #define MODELS (sizeof edgemp_models / sizeof edgemp_models[0])
@@ -73,6 +73,15 @@ static int predict_nothing(const float *input, float *mean, float *variance) {
     (void)input, (void)mean, (void)variance;
     return 0;
 }
+
+#if HAS_LINEARIZE
+static const edgemp_model *linearized;
+
+static int linearize_in_full(const float *input, float *mean, float *covariance) {
+    const float *input_covariance = INPUT_COVARIANCES > 0 ? input + INPUTS : NULL;
+    return linearized->linearize(input, input_covariance, mean, covariance, covariance + OUTPUTS * OUTPUTS);
+}
+#endif
 
 /* Read through a volatile, so that the compiler can neither inline the model nor move it past the clock. */
 static edgemp_predict_function volatile measured;
@@ -150,6 +159,9 @@ static bool is_valid(const request *asked) {
     case TIME:
     case MEASURE_STACK:
         return asked->floats == INPUTS;
+    case TIME_LINEARIZE:
+    case LINEARIZE_STACK:
+        return HAS_LINEARIZE && asked->floats == INPUTS;
     case LINEARIZE:
         return HAS_LINEARIZE && (asked->floats == INPUTS || asked->floats == INPUTS + INPUT_COVARIANCES);
     default:
@@ -194,6 +206,14 @@ static void run(const request *asked, bool is_repeat) {
     }
     spoil_results();
     measured = asked->command == TIME_NOTHING ? predict_nothing : model->predict;
+#if HAS_LINEARIZE
+    if (asked->command >= TIME_LINEARIZE) { /* A dense input covariance is made here, since sending one is slow. */
+        float *entries = request_words + PREAMBLE + INPUTS;
+        for (size_t i = 0; i != INPUT_COVARIANCES; ++i) entries[i] = i % (INPUTS + 1) == 0 ? 3e-4f : 1e-4f;
+        linearized = model;
+        measured = linearize_in_full;
+    }
+#endif
     switch (asked->command) {
     case PREDICT:
         words[0] = (uint32_t)model->predict(x, results, second);
@@ -217,11 +237,13 @@ static void run(const request *asked, bool is_repeat) {
         break;
     case TIME:
     case TIME_NOTHING:
+    case TIME_LINEARIZE:
         for (uint32_t call = 0; call < asked->calls; ++call) words[call] = time_one_call();
         if (asked->command == TIME_NOTHING) words[0] |= backward_step();
         send_result(asked, words, asked->calls, 0);
         break;
     case MEASURE_STACK:
+    case LINEARIZE_STACK:
         words[0] = stack_of_one_call();
         words[1] = EDGEMP_STACK_PROBE_BYTES;
         send_result(asked, words, 2, 0);

@@ -1,6 +1,6 @@
 """Measure the time and the memory that each method takes on a target."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -10,11 +10,14 @@ from edgemp.emit.firmware import Coverage
 from edgemp.errors import EdgempError
 from edgemp.harness.building import DoesNotFitError
 from edgemp.harness.desktop import NUMBA, Desktop
-from edgemp.harness.device import INSTRUCTIONS, Device, Memory, Toolchain
+from edgemp.harness.device import INSTRUCTIONS, Device, Firmware, Memory, Toolchain
 from edgemp.harness.timing import Deadline, Timing, time_device, worst_memory
 from edgemp.harness.visiting import visit
 from edgemp.methods import DEFAULT_SAMPLES, METHODS, Method
 from edgemp.support.arrays import Float32
+
+_MOST_INPUTS_FOR_A_COVARIANCE = 1024  # Their covariance would fill the RAM of the largest microcontroller.
+_LINEARIZED_ROWS = 4  # Each costs many predictions. The unusual rows are timed as well.
 
 
 @dataclass(frozen=True)
@@ -100,15 +103,24 @@ def measure(
 ) -> Measurement:
     """Measure the header that `emit` would write for one method, on the bundle's test inputs and then on `rows`.
 
+    If the header has `linearize`, the maximum time and the stack cover that too.
     Raises `DoesNotFitError` if it is too large for the target.
     """
     timed = np.vstack([bundle.test_inputs, *([] if rows is None else [rows])], dtype=np.float32)
-    wanted = Coverage.PREDICT_ONLY if predict_only or bundle.network.has_state else Coverage.WITH_LINEARIZE
+    small = bundle.inputs <= _MOST_INPUTS_FOR_A_COVARIANCE
+    whole = Coverage.WITH_INPUT_COVARIANCE if small else Coverage.WITH_LINEARIZE
+    wanted = Coverage.PREDICT_ONLY if predict_only or bundle.network.has_state else whole
 
     def work(flashed: Method, device: Device) -> Measurement:
-        if device.coverage < wanted:
+        if device.coverage < min(wanted, Coverage.WITH_LINEARIZE):
             raise DoesNotFitError(f"The model fits {target} only without linearize.")
-        return _measurement(flashed, device, timed, deadline, method.samples)
+        found = _measurement(flashed, device, timed, deadline, method.samples)
+        if wanted == Coverage.PREDICT_ONLY or not isinstance(device, Firmware):
+            return found
+        few = timed[:: max(len(timed) // _LINEARIZED_ROWS, 1)]
+        other = _measurement(flashed, replace(device, measures_linearize=True), few, deadline, method.samples)
+        timing = replace(found.timing, max=max(found.timing.max, other.timing.max))
+        return replace(found, timing=timing, memory=max(found.memory, other.memory, key=lambda each: each.ram))
 
     return visit(bundle, target, [method], wanted, work, [method.name], predict_only=predict_only).results[method.name]
 

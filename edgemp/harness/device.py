@@ -131,6 +131,8 @@ class Firmware:
     toolchain: Toolchain | None = None
     flash_bytes: int | None = None
     full_workspace_bytes: int | None = None
+    measures_linearize: bool = False
+    """If this is true, `time` and `memory` are of `linearize`, with a Jacobian and any input covariance that fits."""
     description: Description = field(init=False)
 
     def __post_init__(self) -> None:
@@ -157,14 +159,16 @@ class Firmware:
         return not self._ask(Command.SELFTEST, 1)[0]
 
     def time(self, x: Float32, calls: int) -> Float64:
-        durations = self._in_units(self._ask(Command.TIME, calls, x, calls))
+        command = Command.TIME_LINEARIZE if self.measures_linearize else Command.TIME
+        durations = self._in_units(self._ask(command, calls, x, calls))
         wrap_seconds = 2**32 / self.description.ticks_per_unit / _MOST_PER_SECOND[self.unit]
         if self.link.computing_seconds / calls > wrap_seconds:
             raise EdgempError("One call takes too long for the harness's 32-bit clock. Use fewer samples.")
         return np.maximum(durations - self._overhead, 0)
 
     def memory(self, rows: Float32) -> Memory:
-        stack, painted = max(self._ask(Command.MEASURE_STACK, 2, x).tolist() for x in rows)
+        command = Command.LINEARIZE_STACK if self.measures_linearize else Command.MEASURE_STACK
+        stack, painted = max(self._ask(command, 2, x).tolist() for x in rows)
         held = self.description.workspace_bytes
         least = held if self.coverage == Coverage.PREDICT_ONLY else None
         workspace, state = self.full_workspace_bytes or held, self.description.state_bytes

@@ -27,6 +27,8 @@ class Command(IntEnum):
     TIME_NOTHING = 6
     MEASURE_STACK = 7
     RESET = 8
+    TIME_LINEARIZE = 9
+    LINEARIZE_STACK = 10
 
 
 class Reply(IntEnum):

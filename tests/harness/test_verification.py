@@ -47,7 +47,9 @@ def test_every_target_verifies(name):
 
 def test_a_budget_is_for_predict_alone_unless_linearize_is_asked_for():
     ready_target("cortex-m4f")
-    alone, both = (measure(BUNDLE, "cortex-m4f", Method(), predict_only=choice).memory for choice in (True, False))
+    first, second = (measure(BUNDLE, "cortex-m4f", Method(), predict_only=choice) for choice in (True, False))
+    alone, both = first.memory, second.memory
+    assert second.timing.max > 1.5 * first.timing.max and both.stack > alone.stack
     assert alone.flash < both.flash and alone.workspace < both.workspace
     assert alone.ram == alone.workspace + alone.stack
     assert_passed_in_full(harness.verify(BUNDLE, "cortex-m4f", ["skew"], predict_only=True), ("skew",))
