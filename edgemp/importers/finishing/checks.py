@@ -13,6 +13,7 @@ TEST_ROWS = 16
 TEST_STEPS = 32
 """With a state, the test rows are this many steps of one run."""
 _CHECKED_STEPS = 256
+_MENDS_NAN = "The model may replace a NaN that it makes itself, which a bundle never does. Move that step out of it."
 _NOT_PURE = (
     "The model may compute outside its tensors, as in NumPy, or keep a state elsewhere than in its modules' own"
     " attributes. Make it a function of its input and of those."
@@ -66,7 +67,8 @@ def check_agreement(network: Network, rows: Float32 | Float64, expected: Float64
     wrong = ~(np.abs(actual - expected) <= allowed)
     if wrong.any():
         row, output = np.argwhere(wrong)[0]
+        cause = _MENDS_NAN if np.isnan(actual[row, output]) else NOT_STEPPED if network.has_state else _NOT_PURE
         raise EdgempError(
             f"The captured network gives {actual[row, output]:.6g} for output {output} where the model gives"
-            f" {expected[row, output]:.6g}. {NOT_STEPPED if network.has_state else _NOT_PURE}"
+            f" {expected[row, output]:.6g}. {cause}"
         )

@@ -54,12 +54,11 @@ def _weak_cases(trunk: Network, tail: Network | None) -> Iterator[_WeakCase]:
     norms = [node for node in narrow if isinstance(node, LayerNorm)]
     if len(norms) > 1:
         yield _WeakCase(0.08, f"dropout's noise goes through {len(norms)} small norms, from {norms[0].name!r} on")
-    elif norms:
-        yield _WeakCase(0.15, f"dropout's noise goes through a small norm, {norms[0].name!r}")
 
-    for node in (*trunk.every(Activation), *trunk.every(Formula)) if tail else ():
-        if node in noisy and structure.downstream(trunk, [node]).isdisjoint(trunk.every(Dense)):
-            yield _WeakCase(0.15, f"{node.name!r} bends dropout's noise just ahead of a softmax or a norm")
+    for node in (*trunk.every(Activation), *trunk.every(Formula)):
+        is_last = node in noisy and structure.downstream(trunk, [node]).isdisjoint(trunk.every(Dense))
+        if is_last and (tail or node.sources[0] in norms):
+            yield _WeakCase(0.15, f"{node.name!r} bends dropout's noise next to a final softmax or norm")
 
     for site in trunk.every(Dropout):
         behind = structure.downstream(trunk, [site]) if site.masks < site.width else set()

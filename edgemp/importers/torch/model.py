@@ -23,7 +23,7 @@ from edgemp.importers.torch.calling.kept_masks import check_no_fixed_masks, poss
 from edgemp.importers.torch.loading import files
 from edgemp.importers.torch.loading.borrowing import borrowed
 from edgemp.importers.torch.loading.keras import KerasModel, is_keras, signature_of
-from edgemp.importers.torch.loading.normalisers import spare_statistics
+from edgemp.importers.torch.loading.normalisers import holds_statistics, spare_statistics
 from edgemp.importers.torch.loading.signatures import is_agent, module_and_signature, was_trained_normalised
 from edgemp.importers.torch.loading.traces import check_traced_dropout
 from edgemp.importers.torch.loading.weights import load_weights
@@ -110,13 +110,15 @@ class TorchSource:
 
 
 def _missing_scalers(owner: Any, module: nn.Module, loaded: files.Loaded, network: Network) -> dict[str, str]:
-    spare = spare_statistics(loaded.checkpoint, module, loaded.prefix, network.input.width, network.output.width)
+    widths = {"input_scaler": network.input.width, "output_scaler": network.output.width}
+    spare = spare_statistics(loaded.checkpoint, module, loaded.prefix, *widths.values())
     reasons = {
         argument: f"The checkpoint also holds {refusals.some(names)}, which the model does not apply. That looks like a"
         " normaliser or a scaler, and without it the outputs would be wrong. Build the model with it, or give its mean"
         " and scale"
         for argument, names in spare.items()
-        if names
+        # A factory that read the checkpoint itself may have kept the statistics in another form.
+        if names and not (loaded.draws and holds_statistics(module, widths[argument]))
     }
     if is_agent(owner) and was_trained_normalised(owner):
         reasons["input_scaler"] = (

@@ -1,6 +1,7 @@
 """What a checkpoint holds beside the weights, and what a factory leaves unset."""
 
 import pickle
+import runpy
 from contextlib import nullcontext
 
 import pandas as pd
@@ -45,6 +46,7 @@ def frozen(checkpoint, folder):
         ({"pre": QuantileTransformer(n_quantiles=3).fit(ROWS)}, "input_scaler"),
         ({"stats": pd.DataFrame(ROWS).describe()}, "input_scaler"),
         ({"scaler": pickle.dumps(LOW)}, "input_scaler"),
+        ({"scaler": {"weight": HIGH, "bias": LOW}}, "input_scaler"),
         ({"y_max": 25.0}, "output_scaler"),
         ({"action_scale": HIGH[:2], "action_bias": LOW[:2]}, "output_scaler"),
         ({"adam": {"state": {0: {"exp_avg": LOW, "exp_avg_sq": HIGH}}}}, None),
@@ -99,3 +101,18 @@ def test_a_factory_must_set_all_that_the_outputs_use(steps, has_weights, is_trai
         edgemp.freeze(
             f"{tmp_path}/make.py:model", ROWS, weights=weights if has_weights else None, allow_deterministic=True
         )
+
+
+@pytest.mark.parametrize("is_applied", [False, True])
+def test_a_factory_that_reads_a_checkpoint_must_apply_its_scaler(is_applied, tmp_path):
+    torch.save({"model": STATE, "obs_var": HIGH}, tmp_path / "last.pt")
+    (tmp_path / "make.py").write_text(
+        "import torch\nfrom tests.importers import models\n"
+        f"saved, model = torch.load({str(tmp_path / 'last.pt')!r}), models.sequential()\n"
+        "model.load_state_dict(saved['model'])\n"
+        f"if {is_applied}:\n"
+        "    model.std = saved['obs_var'].sqrt()\n"
+        "    model.register_forward_pre_hook(lambda self, given: given[0] / self.std)\n"
+    )
+    with nullcontext() if is_applied else pytest.raises(edgemp.EdgempError, match=r"obs_var.*input_scaler"):
+        assert_same(edgemp.freeze(f"{tmp_path}/make.py:model", ROWS), runpy.run_path(tmp_path / "make.py")["model"])

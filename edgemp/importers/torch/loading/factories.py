@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import reduce
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 from weakref import WeakKeyDictionary
 
 import torch
@@ -69,17 +70,30 @@ class RandomTensors(TorchDispatchMode):
         return _has_storage(tensor) and self._random_bytes.get(tensor.untyped_storage(), 0) > 0
 
 
-def build(factory: str, is_model: Callable[[Any], bool]) -> tuple[Any, RandomTensors]:
-    """Call `module:callable` or `file.py:callable`. The name may also stand for a model that is already built."""
+def build(factory: str, is_model: Callable[[Any], bool]) -> tuple[Any, RandomTensors, list[Any]]:
+    """Call `module:callable` or `file.py:callable`. The name may also stand for a model that is already built.
+
+    The list that is returned holds the checkpoints that the factory read.
+    """
     home, _, attribute = factory.rpartition(":")
     is_file = home.endswith(".py")
     if is_file and not Path(home).is_file():
         raise EdgempError(f"Cannot build the model {factory}: there is no file {home}. Check the path.")
     folder = str(Path(home).resolve().parent if is_file else Path.cwd())
     sys.path.insert(0, folder)  # `python file.py` and `python -m module` do the same.
-    draws = RandomTensors()
+    draws, checkpoints, load = RandomTensors(), [], torch.load
+
+    def load_and_keep(*args: Any, **kwargs: Any) -> Any:
+        checkpoints.append(load(*args, **kwargs))
+        return checkpoints[-1]
+
     try:
-        with torch.random.fork_rng(devices=[]), register_optimizer_step_post_hook(draws.note_training), draws:
+        with (
+            torch.random.fork_rng(devices=[]),
+            register_optimizer_step_post_hook(draws.note_training),
+            draws,
+            patch.object(torch, "load", load_and_keep),
+        ):
             torch.default_generator.manual_seed(_SEED)  # The bundle then repeats, whatever the factory leaves random.
             scope = runpy.run_path(home) if is_file else vars(importlib.import_module(home))
             first, *rest = attribute.split(".")
@@ -95,7 +109,7 @@ def build(factory: str, is_model: Callable[[Any], bool]) -> tuple[Any, RandomTen
         sys.path.remove(folder)
     if not is_model(model):
         raise EdgempError(f"{factory} returned {type(model).__name__}. It must return an nn.Module.")
-    return model, draws
+    return model, draws, checkpoints
 
 
 def _is_blank(tensor: Tensor) -> bool:

@@ -44,8 +44,8 @@ def load_model(given: Any, trust_pickle: bool) -> Loaded:
     if _is_model(given):
         return Loaded(uncompiled(given))
     if isinstance(given, str):
-        model, draws = factories.build(given, _is_model)
-        return Loaded(uncompiled(model), draws=draws)
+        model, draws, checkpoints = factories.build(given, _is_model)
+        return Loaded(uncompiled(model), checkpoints[0] if len(checkpoints) == 1 else checkpoints, draws=draws)
     if isinstance(given, Path):
         path, chosen = split_part(given)
         if path.suffix.lower() in KERAS_SUFFIXES:

@@ -52,9 +52,16 @@ def spare_statistics(contents: Any, model: nn.Module, prefix: str, inputs: int, 
     return found
 
 
+def holds_statistics(model: nn.Module, width: int) -> bool:
+    """Tell whether a model has a vector for this many columns that is no layer's weight or bias."""
+    learned = {id(tensor) for name, tensor in model.named_parameters() if re.search("weight|bias|log_?std", name)}
+    return any(tensor.numel() == width and id(tensor) not in learned for tensor in _tensors_of(model))
+
+
 def _may_be_a_statistic(path: str, leaves: Mapping[str, Any], own_words: set[str]) -> bool:
     words, (parent, dot, last) = _words(path), path.rpartition(".")
-    if last in ("weight", "bias") or any(map(_UNRELATED.fullmatch, words - own_words)):
+    is_of_a_layer = last in ("weight", "bias") and "scaler" not in _words(parent.rpartition(".")[2])
+    if is_of_a_layer or any(map(_UNRELATED.fullmatch, words - own_words)):
         return False
     # It is the loss scaler of mixed-precision training, or an optimiser's record of one parameter.
     if f"{parent}{dot}growth_factor" in leaves or re.search(r"state\.\d+$", parent):
