@@ -124,10 +124,11 @@ class _Refiner:
             progress(f"Fitting {method}", done / len(readers))
             fitted = fit_correction(read, rows[: len(wanted.mean)], wanted, self._random)
             before, after = (_errors(truth, read.variances(self.held_out, each)) for each in (None, fitted))
-            correction = fitted if _helps(before, after, truth) else None
+            correction, after = (fitted, after) if _helps(before, after, truth) else (None, before)
             if member.refusal(method) and np.median(after) > _ROUGHEST:
-                correction = None
-            after = after if correction else before
+                correction, after = None, before
+            elif member.refusal(method) and not correction:  # It is accurate as it is, and this lifts the refusal.
+                correction = Correction.neutral(read.sources, read.trunk.output.width, read.trunk.precision)
             if self._basis and METHODS[method].correlated:  # The user's "before" is the bundle as it was frozen.
                 before = _errors(truth, Reader(member, method).variances(self.held_out, None))
             yield method, correction, before, after

@@ -5,6 +5,7 @@ import pytest
 
 import edgemp
 from edgemp import reference
+from edgemp.fitting import refining
 from edgemp.fitting.refining import RefineStep
 from edgemp.fitting.steps import run_step
 from edgemp.methods import Method
@@ -38,3 +39,13 @@ def test_the_std_is_that_of_monte_carlo_and_does_not_drift(refined, method, limi
     assert max(np.median(errors[:100]), np.median(errors[-100:])) < limit
     expected = reference.expected(refined, LONG_RUN[:20], Method(method))
     np.testing.assert_allclose(found[:20], expected.variance, rtol=0.01)
+
+
+def test_a_method_that_needs_no_correction_is_no_longer_refused(refined, monkeypatch):
+    monkeypatch.setattr(refining, "fit_basis", lambda *_: refined.refinement.basis)
+    monkeypatch.setattr(refining, "_MOST_REPEATS", 2)
+    monkeypatch.setattr(refining, "_errors", lambda *_: np.full(10, 0.01))
+    monkeypatch.setattr(refining, "fit_correction", lambda *_: None)
+    bundle, log = stateful(MODEL), edgemp.Log([LONG_RUN, drifting_run(300)])
+    result = run_step(RefineStep(most_examples=500), bundle, screen_for(bundle, log)).bundle
+    assert bundle.refusal("diagonal") and not result.refusal("diagonal")
