@@ -127,6 +127,14 @@ def test_noise_that_is_added_only_in_training_is_left_out_with_a_warning():
     models.assert_same(bundle, Model(Model.mlp))
 
 
+@pytest.mark.parametrize(
+    "factors", [lambda x: 1 + 0.3 * torch.randn_like(x), lambda x: torch.empty_like(x).normal_(1, 0.3)]
+)
+def test_gaussian_dropout_written_by_hand_is_refused(factors):
+    with pytest.raises(edgemp.EdgempError, match="Gaussian dropout"):
+        edgemp.freeze(_in_training(lambda x: x * factors(x)), ROWS)
+
+
 @pytest.mark.parametrize("read", [torch.Tensor.numpy, torch.Tensor.tolist, np.asarray, np.from_dlpack])
 def test_a_rare_branch_outside_pytorch_is_refused(read):
     with pytest.raises(edgemp.EdgempError, match=r"in the model's forward.*NumPy or a list"):

@@ -6,8 +6,10 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+from torch import Tensor
 
 from edgemp import reference
 from edgemp.errors import EdgempError
@@ -16,12 +18,30 @@ from edgemp.importers import refusals
 from edgemp.importers.building import sites
 from edgemp.importers.capture import Feed
 from edgemp.importers.torch.calling.calls import Caller
+from edgemp.importers.torch.internals import Arguments, name_of, storage_of
 from edgemp.importers.torch.loading.borrowing import borrowed
-from edgemp.importers.torch.recording.observer import Observer
+from edgemp.importers.torch.recording.observer import Observer, tensors_in
 from edgemp.importers.torch.recording.recorder import Recorder
 from edgemp.support.arrays import Float64
 
 _REPEATS = 3
+
+
+class _NoisyFactors(Observer):  # type: ignore[no-untyped-call]
+    """With normal noise at its mean, Gaussian dropout shows as a product with ones that came from that noise."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.found = False
+        self._noisy: dict[int, Tensor] = {}  # The tensors are kept, so that no storage's address is used again.
+
+    def run(self, operation: Any, arguments: Arguments) -> Any:
+        name, noisy = name_of(operation), [each for each in tensors_in(arguments) if storage_of(each) in self._noisy]
+        self.found |= name == "mul" and any(each.numel() > 1 and bool((each == 1).all()) for each in noisy)
+        result = super().run(operation, arguments)
+        if noisy or self.is_silenced(name):
+            self._noisy.update({storage_of(each): each for each in tensors_in(result)})
+        return result
 
 
 def with_needed_resets(caller: Caller, feed: Feed, row: Float64) -> Caller:
@@ -48,6 +68,7 @@ def with_all_dropout(caller: Caller, feed: Feed, row: Float64) -> Caller:
             " A state that is kept outside its modules also looks like this. Keep that in a module's own attribute."
         )
     if hidden := [draw for draw in training.normal_draws if draw not in evaluation.normal_draws]:
+        _refuse_gaussian_dropout(caller, feed, row)
         _warn(f"Noise that the model adds in train mode ({hidden[0]}) is left out.")
     if training.site_count > evaluation.site_count:
         paths = _modules_that_hide_sites(caller, feed, row, training.site_count)
@@ -58,6 +79,17 @@ def with_all_dropout(caller: Caller, feed: Feed, row: Float64) -> Caller:
             " Give it the rates that it was trained with in both."
         )
     return caller
+
+
+def _refuse_gaussian_dropout(caller: Caller, feed: Feed, row: Float64) -> None:
+    factors = _NoisyFactors()
+    with _borrowed(replace(caller, output=None, without_normal_noise=True), training=True) as trainer:
+        trainer.outputs(feed, row, factors)
+    if factors.found:
+        raise EdgempError(
+            "In train mode the model multiplies units by normal noise. That is Gaussian dropout, and without it the"
+            " variance would be too low. Train with nn.Dropout, or take that noise out of forward()."
+        )
 
 
 def check_masks_are_fresh(caller: Caller, feed: Feed, row: Float64) -> None:
