@@ -62,7 +62,9 @@ def from_floats(width: int, x: In, row: Int32Out) -> None:
     for i in range(width):
         largest = larger(largest, float_bits(x[i]) & 0x7F800000)
     largest = largest >> 23
-    row[EXPONENT] = NOT_FINITE if largest == 255 else largest - 156
+    if largest == 255:  # Such a row keeps no digits, since a NaN's sign could make a variance negative.
+        largest = NOT_FINITE
+    row[EXPONENT] = largest - 156
     for i in range(width):
         bits = float_bits(x[i])
         exponent = (bits >> 23) & 255

@@ -12,7 +12,7 @@ from edgemp.compiler.instruction_sets import host_instruction_set
 from edgemp.graph.layers import Dense, Input
 from edgemp.methods import METHODS, Method
 from tests.compiler.c.support import STRICT, refusal, run
-from tests.networks import activation, bundle_of, calibrated, dropout, every_layer, mlp
+from tests.networks import activation, bundle_of, calibrated, dropout, every_layer, in_int8, mlp
 
 COMPILERS = {
     "gcc": ["gcc", "-std=c99"],
@@ -68,6 +68,19 @@ def test_is_clean_under_the_sanitizers(tmp_path, method, compiler, vector):
     write(tmp_path, bundle, method, host_instruction_set().name if vector else "scalar")
     sanitizers = "-fsanitize=address,undefined", "-fno-sanitize-recover=all"
     run(tmp_path, *COMPILERS[compiler], *STRICT, *sanitizers, "main.c", "-lm")
+    run(tmp_path, "./a.out")
+
+
+def test_a_nan_of_either_sign_overflows_no_sum_in_fixed_point(tmp_path):
+    main = """
+    #include "net.h"
+    int main(void) {
+        static net_workspace work;
+        float x[5] = {NAN}, y[5] = {-NAN}, mean[3], variance[3];
+        return net_predict(x, mean, variance, &work) != 1 || net_predict(y, mean, variance, &work) != 1;
+    }"""
+    write(tmp_path, in_int8(mlp(kind="sin")), "diagonal", "soft_float", main=main)
+    run(tmp_path, "gcc", "-fsanitize=undefined", "-fno-sanitize-recover=all", "main.c", "-lm")
     run(tmp_path, "./a.out")
 
 
