@@ -42,12 +42,12 @@ def network_behind(wiring: Wiring, output: Node) -> Network:
     seen, pending = {output}, [output]
     while pending:
         node = pending.pop()
-        needs = set(node.sources)
+        needs = list(node.sources)  # A set's order would vary from run to run, and the bundle's hash with it.
         if isinstance(node, State):
             updates[node] = wiring.vector(wiring.updates[node].reshaped(-1))
-            needs.add(updates[node])
-        pending += needs - seen
-        seen |= needs
+            needs.append(updates[node])
+        pending += [each for each in dict.fromkeys(needs) if each not in seen]
+        seen.update(needs)
     return Network(output, updates)
 
 

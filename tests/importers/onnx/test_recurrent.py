@@ -33,6 +33,12 @@ def one_node(kind, steps, states=(), defaults=False, **attributes):
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
 
 
+def test_freezing_an_lstm_again_gives_the_same_bundle():
+    model = one_node("LSTM", 1, ("h", "c"))
+    bundles = [edgemp.freeze(model, allow_deterministic=True) for _ in range(12)]
+    assert len({bundle.sha256 for bundle in bundles}) == 1
+
+
 def by_onnx_runtime(model, sequence):
     return onnxruntime.InferenceSession(model.SerializeToString()).run(["y"], {"x": sequence[:, None]})[0]
 
