@@ -105,9 +105,10 @@ class Bundle:
         has_noisy_memory = width or noisy.intersection(self.network.every(Recurrence))
         is_refined = self.refinement is not None and method in self.refinement.methods
         if has_noisy_memory and traits.single_shot and not traits.correlated and not is_refined:
+            remedy = "Refining did not correct it, so use" if self.refinement else "Refine the bundle, or use"
             return (
                 f"Noise reaches this model's memory, where the std of {method} is far too low until `refine` has"
-                f" corrected it. Refine the bundle, or use {DEFAULT_METHOD}."
+                f" corrected it. {remedy} {DEFAULT_METHOD}."
             )
         return None
 

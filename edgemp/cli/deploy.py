@@ -42,7 +42,7 @@ def deploy(
     ] = None,
     flash: Annotated[int | None, typer.Option(min=1, metavar="BYTES", help="For code, weights and self-test.")] = None,
     ram: Annotated[int | None, typer.Option(min=1, metavar="BYTES", help="For workspace, state and stack.")] = None,
-    linearize: Annotated[bool, typer.Option("--linearize", help="Build linearize too, and count its memory.")] = False,
+    linearize: Annotated[bool, typer.Option("--linearize", help="Build linearize too, and budget for it.")] = False,
     method: Annotated[str | None, typer.Option(help="Try only this method.", show_default="the best")] = None,
     precision: Annotated[
         str | None, typer.Option(help="Try only float32, float16 or int8.", show_default="the best")
