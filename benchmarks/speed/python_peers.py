@@ -14,6 +14,7 @@ import edgemp
 from benchmarks.markdown_table import print_table
 from benchmarks.speed.networks import SHAPES, Contestant
 from benchmarks.speed.stopwatch import from_python, microseconds, microseconds_after_a_pause
+from edgemp.compiler.instruction_sets import host_instruction_set
 
 BATCH = 1024
 
@@ -30,11 +31,16 @@ def onnx_runtime_in_int8(net):
     """Both of its ways: with the operands' ranges found on each call, and fitted beforehand."""
     feeds = ({"x": row[None]} for row in net.rows)
     reader = SimpleNamespace(get_next=lambda: next(feeds, None))
+    # Without VNNI its sums of two products saturate, unless the weights have 7 bits.
+    isa = host_instruction_set()
+    saturates = isa.x86 and not any("vnni" in feature for feature in isa.features)
     with tempfile.TemporaryDirectory() as folder:
         source, dynamic, static = (Path(folder, f"{name}.onnx") for name in ("source", "dynamic", "static"))
         source.write_bytes(net.onnx())
-        quantize_dynamic(source, dynamic)
-        quantize_static(source, static, reader, QuantFormat.QOperator, activation_type=QuantType.QUInt8)
+        quantize_dynamic(source, dynamic, reduce_range=saturates)
+        quantize_static(
+            source, static, reader, QuantFormat.QOperator, activation_type=QuantType.QUInt8, reduce_range=saturates
+        )
         return [onnx_runtime(net, 1, path.read_bytes(), atol=0.03) for path in (dynamic, static)]
 
 
