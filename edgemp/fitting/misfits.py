@@ -7,7 +7,7 @@ from itertools import chain
 import numpy as np
 
 from edgemp.errors import EdgempError
-from edgemp.support.arrays import Float64, Table
+from edgemp.support.arrays import Float64, Table, rms
 from edgemp.trust.accuracy import TRUTH_IS_LATE, WORSE_THAN_A_CONSTANT, out_of_step
 from edgemp.trust.glitches import stale_rows, stuck_rows
 from edgemp.trust.moments import tamed
@@ -68,7 +68,7 @@ def check_errors(labels: list[str], errors: Float64, log: ScreenedLog, rows: Row
     causes = chain(_held_values(labels, errors, log, rows), _other_columns_or_units(labels, truth - errors, truth))
     if len(rows) >= _AMPLE_ROWS and (cause := next(causes, None)):
         raise MisfitError(f"{cause} {_WAY_ON}")
-    rmse, spread = _rms(errors), truth.std(0)
+    rmse, spread = rms(errors), truth.std(0)
     for output in np.flatnonzero((spread > 0) & (rmse > _MOST_ERROR * spread)):
         evidence = (
             f"The RMSE of {labels[output]} is {rmse[output]:.3g}, where its true values have a std of only"
@@ -111,8 +111,8 @@ def _held_values(labels: list[str], errors: Float64, log: ScreenedLog, rows: Row
     for label, mask, affected in held:
         is_held = mask[rows]
         if is_held.any() and np.sum(~is_held) >= _FEWEST_ROWS:
-            others = _rms(affected[~is_held])
-            if (_rms(tamed(affected)) > _FAR_BETTER * others)[others > 0].any():
+            others = rms(affected[~is_held])
+            if (rms(tamed(affected)) > _FAR_BETTER * others)[others > 0].any():
                 yield (
                     f"The errors are far larger in the {is_held.sum():,} rows where {label} keeps its last value,"
                     f" from {log.source.origin(rows[is_held.argmax()])} on."
@@ -123,9 +123,9 @@ def _held_values(labels: list[str], errors: Float64, log: ScreenedLog, rows: Row
 def _other_columns_or_units(labels: list[str], mean: Float64, truth: Float64) -> Iterator[str]:
     """Fit a line from each output to each column of the truth, and find one that does far better than the model."""
     ours, theirs = (each - each.mean(0) for each in (tamed(mean), tamed(truth)))
-    our_std, their_std = (np.maximum(_rms(each), math.ulp(0) ** 0.25) for each in (ours, theirs))
+    our_std, their_std = (np.maximum(rms(each), math.ulp(0) ** 0.25) for each in (ours, theirs))
     correlations = (theirs / their_std).T @ (ours / our_std) / len(truth)
-    best, before = np.abs(correlations).argmax(1), _rms(theirs - ours)
+    best, before = np.abs(correlations).argmax(1), rms(theirs - ours)
     for column, output in enumerate(best):
         correlation = correlations[column, output]
         unexplained = math.sqrt(max(1 - correlation**2, 0))
@@ -134,13 +134,9 @@ def _other_columns_or_units(labels: list[str], mean: Float64, truth: Float64) ->
             yield f"The truth of {labels[column]} follows the model's {labels[output]}. Check the columns' order."
         correlation = correlations[column, column]
         gain = correlation * their_std[column] / our_std[column]
-        is_far_better = before[column] > _FAR_BETTER * _rms(theirs[:, column] - gain * ours[:, column])
+        is_far_better = before[column] > _FAR_BETTER * rms(theirs[:, column] - gain * ours[:, column])
         # A noisy truth in a far smaller unit gains little from the line, as the model explains only part of it.
         if correlation**2 > 1 - _UNEXPLAINED**2 and (
             gain > _WILD_GAIN or (is_far_better and not 1 / _MOST_GAIN < gain < _MOST_GAIN)
         ):
             yield f"The truth of {labels[column]} is about {gain:.3g} times the model's. Check its units."
-
-
-def _rms(values: Float64) -> Float64:
-    return np.asarray(np.sqrt(np.mean(values**2, axis=0)))

@@ -99,3 +99,8 @@ def frozen_array(values: Any, what: str, shape: tuple[int, ...] | None = None) -
         raise EdgempError(f"{what} holds values that are not finite in float32. Find where they came from.")
     array.flags.writeable = False
     return array
+
+
+def rms(values: Float64) -> Float64:
+    """Return the root mean square of each column."""
+    return np.asarray(np.sqrt(np.mean(values**2, axis=0)))

@@ -9,6 +9,7 @@ import numpy as np
 
 from edgemp.bundle.calibration import DEFAULT_COVERAGE
 from edgemp.methods import Method
+from edgemp.support.arrays import rms
 from edgemp.trust import accuracy
 from edgemp.trust.classes import class_labels, class_scores
 from edgemp.trust.coverage import Residuals
@@ -32,7 +33,7 @@ def against_values(
     if (calibration := outputs.bundle.calibration) and method.name in calibration.fits:
         coverage, factor = calibration.coverage, calibration.fits[method.name].conformal_factor[outputs.predicted]
     figures = residuals.accuracy(coverage, factor)
-    constant_rmse = np.sqrt(np.mean((truth[judged] - truth[kept].mean(0)) ** 2, axis=0)).tolist()
+    constant_rmse = rms(truth[judged] - truth[kept].mean(0)).tolist()
 
     # No step fits a mean to the truth, so every kept row can speak to these.
     rows, runs = np.flatnonzero(log.kept), log.source.run_of_row[log.kept]

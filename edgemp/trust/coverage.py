@@ -6,7 +6,7 @@ from statistics import NormalDist
 
 import numpy as np
 
-from edgemp.support.arrays import Float32, Float64
+from edgemp.support.arrays import Float32, Float64, rms
 from edgemp.trust.moments import Predictions, resolution
 
 
@@ -38,7 +38,7 @@ class Residuals:
 
     @property
     def rmse(self) -> Float64:
-        return np.asarray(np.sqrt(np.mean(self.errors**2, axis=0)))
+        return rms(self.errors)
 
     @property
     def std(self) -> Float64:

@@ -10,7 +10,7 @@ from edgemp.compiler.instruction_sets import InstructionSet
 from edgemp.graph.structure import split_softmax
 from edgemp.methods import Method
 from edgemp.predictor import Predictor
-from edgemp.support.arrays import Float32, Float64
+from edgemp.support.arrays import Float32, Float64, rms
 from edgemp.trust.moments import Rows, resolution, tamed
 
 RMS_TOLERANCE = 0.05
@@ -61,10 +61,10 @@ def rounding_error(build: Bundle, source: Bundle, rows: Rows, trial_on: Instruct
 
 
 def _worst_output(errors: Float64) -> RoundingError:
-    rms = np.sqrt(np.mean(errors**2, axis=0))
-    output = int(rms.argmax())
+    sizes = rms(errors)
+    output = int(sizes.argmax())
     median, p95 = np.percentile(errors[:, output], [50, 95]).tolist()
-    return RoundingError(output, median, p95, float(rms[output]))
+    return RoundingError(output, median, p95, float(sizes[output]))
 
 
 def _test_rows_like(bundle: Bundle, rows: Float32) -> list[int]:

@@ -15,7 +15,7 @@ from edgemp.graph.structure import noisy_states
 from edgemp.importers.building import sites
 from edgemp.importers.finishing.weak_cases import check_weak_cases
 from edgemp.reference import sampling
-from edgemp.support.arrays import Float64
+from edgemp.support.arrays import Float64, rms
 
 # The root of float32's smallest normal number is 1e-19. A variance is a sum of many smaller terms.
 _SMALLEST_STD = 1e-17
@@ -101,4 +101,4 @@ def _typical_stds(bundle: Bundle) -> Float64:
     with np.errstate(all="ignore"):
         plain = sampling.plain(network, bundle.test_inputs)
         moved = sampling.run(network, bundle.test_inputs, drop) if network.every(Dropout) else plain.mean(0)
-        return np.asarray(np.abs(factors) * np.sqrt(np.mean((moved - plain) ** 2, axis=0)))
+        return np.asarray(np.abs(factors) * rms(moved - plain))
