@@ -46,8 +46,8 @@ class Planner:
 
     def predict(self) -> ir.Function:
         x, mean, variance = self._vectors()
-        noise = self._sensor_variance()
-        self._respond(Request(self._read_inputs(x), SensorNoise(noise) if noise else None), mean, variance)
+        noise = SensorNoise.frozen(self.builder, self._frozen_noise)
+        self._respond(Request(self._read_inputs(x), noise), mean, variance)
         # With sensor noise, one slope may decide a whole variance, so its rounding error would not average out.
         return self.builder.entry_point("predict", [x, mean, variance], rough_slopes=noise is None)
 
@@ -85,8 +85,8 @@ class Planner:
         """A state mixes the sensors' noise with dropout's, so a calibration scales the two together."""
         builder, stepper, inputs = self.builder, self._stepper, self._read_inputs(x)
         assert stepper
-        state, noise, distance = stepper.begin(inputs), self._sensor_variance(), None
-        request = Request(inputs, SensorNoise(noise) if noise else None, full=full)
+        state, distance = stepper.begin(inputs), None
+        request = Request(inputs, SensorNoise.frozen(builder, self._frozen_noise), full=full)
         self._require_noise(request)
         estimate = stepper.estimate(request)
         if self._guard:
