@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -58,12 +58,11 @@ class RoundingErrors:
         if not np.ptp(self.rows.inputs, axis=0).any():
             raise EdgempError("quantize measures its error on typical inputs, so give it rows that differ.")
         network, self._noise = source.network, source.input_variance
-        self._uneven_noises: dict[int, Float32] = {}
+        self._call_noise: Float32 | None = None
         if not (network.is_random or network.has_state):  # A call may bring its own noise.
-            usual = as_float32(_TRIAL_NOISE**2 * self.rows.inputs.var(0, np.float64), "the inputs' variance")
-            self._noise = usual if self._noise is None else self._noise
-            loud = _most_one_sided_input(split_softmax(network)[0], self.rows.inputs)
-            self._uneven_noises[loud] = np.where(np.arange(len(usual)) == loud, usual, _QUIET * usual)
+            variances = _TRIAL_NOISE**2 * self.rows.inputs.var(0, np.float64)
+            self._call_noise = as_float32(variances, "the inputs' variance")
+            self._noise = self._call_noise if self._noise is None else self._noise
         has_noise = self._noise is not None or network.is_random
         self._methods = [method for method in STD_LIMITS if has_noise and not self._judged(source).refusal(method)]
         self._source_moments = cache(partial(self._moments, source, isa=host_instruction_set()))
@@ -74,7 +73,8 @@ class RoundingErrors:
             yield from self._figures(build, [], host_instruction_set(), "")
             return
         yield from self._figures(build, self._methods, host_instruction_set(), "")
-        for loud in self._uneven_noises if "diagonal" in self._methods else ():
+        if self._call_noise is not None and "diagonal" in self._methods:
+            loud = self._loud_input
             errors = self._std_errors(build, "diagonal", host_instruction_set(), loud)
             yield _worst(
                 f"the median change in diagonal's std when input {loud} has the most noise", errors, 50, UNEVEN_LIMIT
@@ -84,6 +84,10 @@ class RoundingErrors:
     def excess(self, build: Bundle) -> Figure | None:
         """Return the first figure that is beyond its limit, if there is one."""
         return next((figure for figure in self.figures(build) if not figure.error <= figure.limit), None)
+
+    @cached_property
+    def _loud_input(self) -> int:
+        return _most_one_sided_input(split_softmax(self._source.network)[0], self.rows.inputs)
 
     def _figures(self, build: Bundle, methods: list[str], isa: InstructionSet, where: str) -> Iterator[Figure]:
         found = rounding_error(build, self._source, self.rows, isa)
@@ -109,7 +113,9 @@ class RoundingErrors:
 
     def _judged(self, bundle: Bundle, loud: int | None = None) -> Bundle:
         """A classifier is judged by its logits, since a rare class has almost no spread."""
-        noise = self._noise if loud is None else self._uneven_noises[loud]
+        noise = self._noise
+        if loud is not None and (usual := self._call_noise) is not None:
+            noise = np.where(np.arange(len(usual)) == loud, usual, _QUIET * usual)
         return replace(bundle, network=split_softmax(bundle.network)[0], input_variance=noise)
 
     def _moments(self, bundle: Bundle, method: str, loud: int | None, isa: InstructionSet) -> tuple[Float64, Float64]:
